@@ -1,0 +1,1 @@
+"""Files to data and back. Nothing here runs a graph."""

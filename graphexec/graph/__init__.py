@@ -1,0 +1,1 @@
+"""Nodes, functions, op signatures and their proto forms. Nothing here knows how a graph runs."""

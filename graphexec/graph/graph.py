@@ -1,0 +1,137 @@
+"""A whole graph: its nodes and its function library."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from graphexec.errors import NotFoundError, UnimplementedError, did_you_mean
+from graphexec.graph import dag, dtypes, files, proto, shapes
+from graphexec.graph.dtypes import DType
+from graphexec.graph.function import Function
+from graphexec.graph.library import Library
+from graphexec.graph.node import Node, Output
+from graphexec.graph.opdef import flat_dtypes
+from graphexec.graph.shapes import PartialShape
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+# Up to this GraphDef version, a placeholder's shape could not tell a scalar from "unknown".
+_LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """What is known of a tensor before anything runs."""
+
+    name: str
+    dtype: DType
+    shape: PartialShape = None
+
+    def __str__(self) -> str:
+        return dtypes.name_of(self.dtype) + shapes.describe(self.shape)
+
+
+class NodeNotFoundError(NotFoundError, KeyError):
+    """The graph has no node of that name."""
+
+
+class Graph:
+    """An immutable dataflow graph. `graph["name"]` is a Node, and iterating gives every Node.
+
+    `header` is a GraphDef that holds all but the nodes: the library, versions and unknown fields.
+    """
+
+    def __init__(self, nodes: Iterable[Node] = (), header: proto.Message = None) -> None:
+        self._header = proto.GraphDef(versions={"producer": 1000}) if header is None else header
+        self.dag = dag.build(nodes)
+        self.order = tuple(dag.ordered(self.dag))
+        self.library = Library(self._header.library.function)
+        self.producer: int = self._header.versions.producer
+        self.signatures: Mapping[str, object] = {}
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self.dag:
+            raise NodeNotFoundError(f"the graph has no node called {name!r}.{did_you_mean(name, self.dag)}")
+        node: Node = self.dag.nodes[name]["node"]
+        return node
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.dag
+
+    def __iter__(self) -> Iterator[Node]:
+        return (node for _, node in self.dag.nodes(data="node"))
+
+    def __len__(self) -> int:
+        return len(self.dag)
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self)} nodes, {len(self.library)} functions>"
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        """The placeholders."""
+        return [self.spec(node) for node in self if node.op in PLACEHOLDERS]
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        """The likely outputs: the first tensor of each node that computes something nobody reads."""
+        read = {name for name, _ in self.dag.graph["back_edges"]}
+        ends = (self[name] for name, readers in self.dag.out_degree if not readers and name not in read)
+        return [self.spec(node) for node in ends if node.inputs and self.output_dtypes(node)]
+
+    def output_dtypes(self, node: Node) -> tuple[DType, ...]:
+        """Return the dtype of each of a node's outputs, or none if its op is unknown."""
+        op = self.library.signature(node.op)
+        with node.blamed():
+            return flat_dtypes(op.outputs, op.with_defaults(node.attrs)) if op else ()
+
+    def result_dtypes(self, function: Function) -> tuple[DType, ...]:
+        nodes = {node.name: node for node in function.arguments + function.nodes}
+        return tuple(self.spec(nodes[tensor.node], tensor.port).dtype for tensor in function.results)
+
+    def spec(self, node: Node, port: int = 0) -> TensorSpec:
+        """Describe one output. Only a placeholder's shape is trusted: `_output_shapes` may be stale."""
+        types = self.output_dtypes(node)
+        if self.library.signature(node.op) is None:
+            raise UnimplementedError("the op is unknown; declare it with gx.register_op", node.name, node.op)
+        if port >= len(types):
+            advice = "" if types else ", so run it as a target"
+            raise NotFoundError(f"there is no output {port}: it has {len(types)}{advice}", node.name, node.op)
+        shape = node.attr("shape") if node.op in PLACEHOLDERS else None
+        if (
+            shape == ()
+            and node.op == "Placeholder"
+            and self.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS
+        ):
+            shape = None
+        return TensorSpec(str(Output(node.name, port)), types[port], shape)
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
+        """Return a graph that has other nodes, and all else as this one has."""
+        graph = copy.copy(self)
+        graph.dag = dag.build(nodes)
+        graph.order = tuple(dag.ordered(graph.dag))
+        return graph
+
+    @classmethod
+    def from_proto(cls, message: proto.Message) -> Graph:
+        """Read a GraphDef, which the graph then owns."""
+        nodes = [Node.from_proto(node) for node in message.node]
+        message.ClearField("node")  # The nodes live on, detached, with no copy made.
+        return cls(nodes, message)
+
+    def to_proto(self) -> proto.Message:
+        message = proto.GraphDef()
+        message.CopyFrom(self._header)
+        message.node.extend(node.to_proto() for node in self)
+        return message
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.to_proto().SerializeToString(deterministic=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a GraphDef, as text if the name ends in .pbtxt. A failure leaves an earlier file whole."""
+        as_text = os.fspath(path).endswith(".pbtxt")
+        files.write_atomically(path, files.to_text(self.to_proto()) if as_text else self.to_bytes())

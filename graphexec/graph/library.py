@@ -1,0 +1,133 @@
+"""A graph's function library, and how a FunctionDef becomes a Function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from graphexec.graph import proto
+from graphexec.graph.attrs import Attrs, FunctionRef
+from graphexec.graph.function import Function, argument
+from graphexec.graph.node import Node, Output, split_inputs
+from graphexec.graph.op_table import find_op
+from graphexec.graph.opdef import OpDef, spans
+
+
+class Library(Mapping[str, Function]):
+    """Functions by name. Each is read from its FunctionDef when first asked for."""
+
+    def __init__(self, definitions: Iterable[proto.Message] = ()) -> None:
+        self._definitions = {definition.signature.name: definition for definition in definitions}
+        self._signatures: dict[str, OpDef] = {}
+        self._instances: dict[tuple[str, str], Function] = {}
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self:
+            raise KeyError(name)
+        return self.instantiate(FunctionRef(name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._definitions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._definitions)
+
+    def __len__(self) -> int:
+        return len(self._definitions)
+
+    def signature(self, op: str) -> OpDef | None:
+        """Return the signature of a node's op, which may be the name of a function here."""
+        if op not in self._definitions:
+            return find_op(op)
+        if op not in self._signatures:
+            self._signatures[op] = OpDef.from_proto(self._definitions[op].signature)
+        return self._signatures[op]
+
+    def instantiate(self, reference: FunctionRef | Function) -> Function:
+        """Return the function that a func attr names, with the caller's attrs put in."""
+        if isinstance(reference, Function):
+            return reference
+        signature = self.signature(reference.name)
+        if signature is None or reference.name not in self:
+            hint = did_you_mean(reference.name, self)
+            raise NotFoundError(f"the library has no function called {reference.name!r}.{hint}")
+        bindings = signature.checked_attrs(reference.attrs)
+        key = (reference.name, repr(bindings))
+        if key not in self._instances:
+            reader = _BodyReader(self, self._definitions[reference.name], signature, bindings)
+            self._instances[key] = reader.function()
+        return self._instances[key]
+
+
+class _BodyReader:
+    """Turns a body's "argument" and "node:output_name:index" inputs into plain Outputs."""
+
+    def __init__(
+        self, library: Library, definition: proto.Message, signature: OpDef, bindings: dict[str, Any]
+    ):
+        self.library, self.definition, self.signature, self.bindings = (
+            library,
+            definition,
+            signature,
+            bindings,
+        )
+        self.messages = {message.name: message for message in definition.node_def}
+        self.attrs = {name: Attrs(message.attr, bindings) for name, message in self.messages.items()}
+        self.ports: dict[str, dict[str, range]] = {}
+        self.arguments = {
+            arg.name: [
+                argument(self._unused(f"{arg.name}_{index}" if arg.is_list else arg.name), dtype)
+                for index, dtype in enumerate(arg.dtypes(bindings))
+            ]
+            for arg in signature.inputs
+        }
+
+    def _unused(self, name: str) -> str:
+        while name in self.messages:
+            name += "_"
+        return name
+
+    def function(self) -> Function:
+        nodes = tuple(map(self._node, self.definition.node_def))
+        returned = dict(self.definition.ret)
+        results = [
+            tensor for arg in self.signature.outputs for tensor in self._tensors(returned.get(arg.name, ""))
+        ]
+        # Bodies older than control outputs rely on every stateful node running.
+        stateful = (node.name for node in nodes if (op := self.library.signature(node.op)) and op.stateful)
+        targets = dict.fromkeys([*stateful, *sorted(self.definition.control_ret.values())])
+        if missing := targets.keys() - self.messages.keys():
+            raise InvalidArgumentError(
+                f"{self.signature.name!r} has no node for its control output {min(missing)!r}"
+            )
+        arguments = tuple(node for group in self.arguments.values() for node in group)
+        return Function(self.signature.name, arguments, nodes, tuple(results), tuple(targets))
+
+    def _node(self, message: proto.Message) -> Node:
+        names, controls = split_inputs(message)
+        inputs = tuple(tensor for name in names for tensor in self._tensors(name))
+        controls = tuple(name for name in controls if name in self.messages or name not in self.arguments)
+        return Node(message.name, message.op, inputs, self.attrs[message.name], controls, message.device)
+
+    def _tensors(self, name: str) -> list[Output]:
+        match name.split(":"):
+            case [source, *index] if source in self.arguments and (not index or index[0].isdecimal()):
+                group = [Output(node.name) for node in self.arguments[source]]
+            case [source, output, *index] if source in self.messages:
+                if self.library.signature(self.messages[source].op) is None:
+                    return [Output(source)]  # An unknown op: the body can be inspected, but will not run.
+                group = [Output(source, port) for port in self._ports(source).get(output, ())]
+            case _:
+                group, index = [], ["0"]
+        if not index:
+            return group
+        if index[0].isdecimal() and int(index[0]) < len(group):
+            return [group[int(index[0])]]
+        raise InvalidArgumentError(f"in the function {self.signature.name!r}, {name!r} names no tensor")
+
+    def _ports(self, name: str) -> dict[str, range]:
+        if name not in self.ports and (op := self.library.signature(self.messages[name].op)):
+            with Node(name, op.name).blamed():
+                self.ports[name] = spans(op.outputs, op.with_defaults(self.attrs[name]))
+        return self.ports[name]

@@ -1,0 +1,151 @@
+"""Arrays to and from TensorProto, and Python values to arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.graph import dtypes, proto, shapes
+from graphexec.graph.dtypes import DType
+from graphexec.limits import check_size
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+# The field that lists a dtype's elements, and the type that each entry of the list stands for.
+_LISTS = {
+    "float32": ("float_val", "float32"),
+    "float64": ("double_val", "float64"),
+    "complex64": ("scomplex_val", "float32"),
+    "complex128": ("dcomplex_val", "float64"),
+    "float16": ("half_val", "uint16"),
+    "bfloat16": ("half_val", "uint16"),
+    "int64": ("int64_val", "int64"),
+    "uint32": ("uint32_val", "uint32"),
+    "uint64": ("uint64_val", "uint64"),
+    "bool": ("bool_val", "bool"),
+}
+
+
+def from_proto(message: proto.Message) -> Array:
+    """Decode a TensorProto into a read-only array."""
+    dtype = dtypes.from_enum(message.dtype)
+    if dtypes.is_opaque(dtype):
+        raise UnimplementedError(f"a constant of type {dtypes.name_of(dtype)} cannot be decoded")
+    dtype = dtypes.storage(dtype)
+    shape = tuple(dim.size for dim in message.tensor_shape.dim)
+    check_size(shape, dtype)
+    size = math.prod(shape)
+    if content := message.tensor_content:
+        flat = _unpack_strings(content, size) if dtype == object else _unpack_numbers(content, size, dtype)
+    else:
+        flat = _repeat_last(_listed_elements(message, dtype)[:size], size)
+    flat.flags.writeable = False
+    return flat.reshape(shape)
+
+
+def _listed_elements(message: proto.Message, dtype: DType) -> Array:
+    if dtype == dtypes.STRING:
+        return np.array(list(message.string_val), object)
+    if message.float8_val:
+        return np.frombuffer(message.float8_val, np.uint8).astype(f"u{dtype.itemsize}").view(dtype)
+    if dtype.name not in _LISTS:
+        return np.array(list(message.int_val), np.int32).astype(dtype)
+    field, entry_type = _LISTS[dtype.name]
+    entries = np.array(list(getattr(message, field)), "int32" if field == "half_val" else entry_type)
+    if dtype.kind == "c" and len(entries) % 2:
+        raise InvalidArgumentError("a complex constant has a real part with no imaginary part")
+    return entries.astype(entry_type, copy=False).view(dtype)
+
+
+def _repeat_last(elements: Array, size: int) -> Array:
+    if len(elements) == size:
+        return elements
+    flat = np.empty(size, elements.dtype)
+    flat[: len(elements)] = elements
+    flat[len(elements) :] = elements[-1:] if len(elements) else b"" if flat.dtype == object else 0
+    return flat
+
+
+def _unpack_numbers(content: bytes, size: int, dtype: DType) -> Array:
+    if len(content) != size * dtype.itemsize:
+        raise InvalidArgumentError(f"a constant of {size} {dtype} elements holds {len(content)} bytes")
+    return np.frombuffer(content, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(content, dtype)
+
+
+def _unpack_strings(content: bytes, size: int) -> Array:
+    """Read `size` lengths, then the strings themselves."""
+    lengths, at = [], 0
+    for _ in range(size):
+        length, at = read_varint(content, at)
+        lengths.append(length)
+    if at + sum(lengths) != len(content):
+        raise InvalidArgumentError("the lengths in a string constant do not add up to its size")
+    return np.array([content[at : (at := at + length)] for length in lengths], object)
+
+
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """Return the base-128 integer that starts at `at`, and where it ends."""
+    value = 0
+    for count, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, at + count + 1
+    raise InvalidArgumentError("a variable-length integer is cut off")
+
+
+def to_proto(array: Array) -> proto.Message:
+    message = proto.TensorProto(dtype=dtypes.to_enum(array.dtype), tensor_shape=shapes.to_proto(array.shape))
+    if array.dtype == object:
+        message.string_val.extend(array.flat)
+    else:
+        message.tensor_content = array.tobytes()
+    return message
+
+
+def convert(value: Any, dtype: DType | None = None) -> Any:
+    """Return `value` as a tensor of `dtype`, or of the type that NumPy would give it.
+
+    Floats may be rounded to a narrower float. A cast that would change an integer, drop a fraction
+    or lose a byte raises InvalidArgumentError.
+    """
+    if dtype is not None and dtypes.is_opaque(dtype):
+        return value
+    try:
+        array = np.asarray(value, object if dtype == dtypes.STRING else None)
+    except ValueError as error:
+        raise InvalidArgumentError(f"the value is not a rectangular array: {error}") from None
+    if dtype is None:
+        dtype = dtypes.as_dtype(array.dtype)
+    if dtype == dtypes.STRING:
+        # NumPy's own string types drop trailing NULs, so go back to the objects.
+        return _as_strings(np.asarray(value, object))
+    return array if array.dtype == dtype else _cast_exactly(array, dtypes.storage(dtype))
+
+
+def _as_strings(array: Array) -> Array:
+    kinds = set(map(type, array.flat))
+    if kinds <= {bytes}:
+        return array
+    if strays := [kind.__name__ for kind in kinds if not issubclass(kind, str | bytes | bytearray)]:
+        raise InvalidArgumentError(f"expected strings, but got {strays[0]}")
+    items = (item.encode() if isinstance(item, str) else bytes(item) for item in array.flat)
+    return np.fromiter(items, object, array.size).reshape(array.shape)
+
+
+def _cast_exactly(array: Array, dtype: DType) -> Array:
+    if array.dtype.kind in "OSUMm" or (array.dtype.kind == "c" and dtype.kind != "c"):
+        raise InvalidArgumentError(f"expected {dtype}, but got {dtypes.describe(array)}")
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if array.dtype.kind not in "biu" and dtype.kind not in "biu":
+            return cast
+        changed = (cast.real.astype(array.dtype) != array) | ((cast.real < 0) != (array < 0))
+    if changed.any():
+        raise InvalidArgumentError(
+            f"expected {dtype}, but got {dtypes.describe(array)}, "
+            f"whose value {array[changed].flat[0]} would become {cast[changed].flat[0]}"
+        )
+    return cast

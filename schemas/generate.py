@@ -1,0 +1,58 @@
+"""Regenerate what the package derives from this folder.
+
+python schemas/generate.py                    compile the .proto files and copy the op table
+python schemas/generate.py --from-tensorflow  first rewrite ops.tsv from the installed TensorFlow
+python schemas/generate.py --check            fail if the package's copies are out of date
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from grpc_tools import protoc
+
+SCHEMAS = Path(__file__).parent
+GENERATED = SCHEMAS.parent / "graphexec" / "graph" / "generated"
+
+
+def compile_protos() -> bytes:
+    """Return a descriptor set, which unlike generated classes suits every protobuf release."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "descriptors")
+        files = sorted(path.name for path in SCHEMAS.glob("*.proto"))
+        if protoc.main(["protoc", f"-I{SCHEMAS}", "--include_imports", f"-o{output}", *files]):
+            sys.exit("protoc failed")
+        return output.read_bytes()
+
+
+def read_tensorflow_ops() -> str:
+    from tensorflow.core.framework.op_def_pb2 import OpList
+    from tensorflow.python.client import pywrap_tf_session as c_api
+
+    from graphexec.graph import proto
+    from graphexec.graph.op_table import format_row
+    from graphexec.graph.opdef import OpDef
+
+    ops = OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList())).op
+    ours = (proto.OpDef.FromString(op.SerializeToString()) for op in ops if not op.name.startswith("_Mkl"))
+    return "".join(sorted(format_row(OpDef.from_proto(op)) + "\n" for op in ours))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--from-tensorflow", action="store_true")
+    parser.add_argument("--check", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.from_tensorflow:
+        (SCHEMAS / "ops.tsv").write_text(read_tensorflow_ops(), encoding="utf-8")
+    derived = {"descriptors.binpb": compile_protos(), "ops.tsv": (SCHEMAS / "ops.tsv").read_bytes()}
+    for name, content in derived.items():
+        if not arguments.check:
+            (GENERATED / name).write_bytes(content)
+        elif (GENERATED / name).read_bytes() != content:
+            sys.exit(f"{name} is out of date: run `make schemas`")
+
+
+if __name__ == "__main__":
+    main()
