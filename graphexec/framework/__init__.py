@@ -1,0 +1,1 @@
+"""What a kernel sees: its base classes and context, the registry, resources and array primitives."""

@@ -1,0 +1,74 @@
+"""The step that is running, as kernels see it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import ContextVar
+from enum import IntEnum
+from typing import Any, Protocol
+
+from graphexec.framework.resources import ResourceMgr, ScopedStepContainer
+from graphexec.graph.dtypes import DType
+
+
+class Effect(IntEnum):
+    """What running a kernel may do beyond computing its outputs. A greater effect allows less."""
+
+    PURE = 0  # May be folded, merged with its twin, or run twice.
+    READS = 1  # Depends on state and changes none, so it may be run twice.
+    WRITES = 2  # Runs exactly once.
+
+
+class Function(Protocol):
+    """What a kernel receives for a func attr: a function of the library, ready to run."""
+
+    name: str
+    input_types: tuple[DType, ...]
+    output_types: tuple[DType, ...]
+    awaits: bool
+    effect: Effect
+    traceable: bool
+    trusted: bool
+
+    async def __call__(self, *inputs: Any) -> Sequence[Any]: ...
+
+    def sync(self, *inputs: Any) -> Sequence[Any]:
+        """Run a function that awaits nothing."""
+
+
+class Step(Protocol):
+    """One run of a graph, shared by every function that it calls."""
+
+    @property
+    def resources(self) -> ResourceMgr: ...
+
+    @property
+    def container(self) -> ScopedStepContainer: ...
+
+
+class Lane(Protocol):
+    """Where synchronous work is running: the caller's thread, the event loop or a worker."""
+
+    alert: bool  # While this is false, polling can be skipped.
+
+    def poll(self) -> None:
+        """Raise if the work must stop."""
+
+    def expect_delay(self) -> None:
+        """Say that a long wait comes next, so that the work can leave the event loop first."""
+
+
+current_step: ContextVar[Step] = ContextVar("current_step")
+current_lane: ContextVar[Lane] = ContextVar("current_lane")
+
+
+def poll() -> None:
+    """Raise if the step was cancelled or timed out. Long synchronous work calls this often."""
+    if (lane := current_lane.get(None)) is not None and lane.alert:
+        lane.poll()
+
+
+async def checkpoint() -> None:
+    """Let other tasks run, and cancellation arrive."""
+    await asyncio.sleep(0)

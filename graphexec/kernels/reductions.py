@@ -1,0 +1,67 @@
+"""Sums, extremes and their positions along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.primitives import Tensor, reduce, static, widened
+from graphexec.framework.registry import kernel
+from graphexec.graph.dtypes import DType, describe
+from graphexec.kernels.rules import normalize_axis, scalar
+
+
+def reduced_axes(x: Tensor, axes: Tensor) -> list[int]:
+    listed = [normalize_axis(axis, x.ndim) for axis in static(axes.reshape(-1))]
+    if len(set(listed)) < len(listed):
+        raise InvalidArgumentError(f"the axes {listed} name one twice")
+    return listed
+
+
+def _reduction(ufunc: np.ufunc) -> Callable[..., Tensor]:
+    def reduction(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+        return reduce(ufunc, x, reduced_axes(x, axes), keep_dims)
+
+    return reduction
+
+
+REDUCTIONS = {
+    "All": np.logical_and,
+    "Any": np.logical_or,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Prod": np.multiply,
+    "Sum": np.add,
+}
+for _op, _ufunc in REDUCTIONS.items():
+    kernel(_op)(_reduction(_ufunc))
+
+
+@kernel("Mean")
+def mean(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    reduced = reduced_axes(x, axes)
+    count = math.prod(x.shape[axis] for axis in reduced)
+    if x.dtype.kind not in "iu":
+        return (reduce(np.add, widened(x), reduced, keep_dims) / count).astype(x.dtype, copy=False)
+    total = reduce(np.add, x.astype(f"{x.dtype.kind}8"), reduced, keep_dims)
+    return ((total - np.fmod(total, max(count, 1))) // max(count, 1)).astype(x.dtype)
+
+
+def _position(find: Callable[..., Tensor], best: np.ufunc) -> Callable[..., Tensor]:
+    def position(x: Tensor, dimension: Tensor, *, output_type: DType) -> Tensor:
+        axis = normalize_axis(scalar(dimension, "the dimension"), x.ndim)
+        if not x.shape[axis]:
+            raise InvalidArgumentError(f"axis {axis} of {describe(x)} is empty")
+        if (x := widened(x)).dtype.kind == "f":
+            # TensorFlow passes over a NaN, where NumPy would choose it.
+            x = best(x, -np.inf if best is np.fmax else np.inf)
+        return find(x, axis).astype(output_type)
+
+    return position
+
+
+kernel("ArgMax")(_position(np.argmax, np.fmax))
+kernel("ArgMin")(_position(np.argmin, np.fmin))

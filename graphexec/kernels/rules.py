@@ -1,0 +1,88 @@
+"""Rules that many ops share: ranks, axes, shapes and broadcasting.
+
+NumPy would wrap a negative index, broadcast or promote in places where TensorFlow refuses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.primitives import Tensor, static, widened
+from graphexec.graph.dtypes import describe
+from graphexec.limits import check_size
+
+
+def check_rank(x: Tensor, rank: int, name: str) -> None:
+    if x.ndim != rank:
+        expected = {0: "be a scalar", 1: "be a vector", 2: "be a matrix"}.get(rank, f"have rank {rank}")
+        raise InvalidArgumentError(f"{name} must {expected}, but is {describe(x)}")
+
+
+def check_min_rank(x: Tensor, rank: int, name: str) -> None:
+    if x.ndim < rank:
+        raise InvalidArgumentError(f"{name} must have rank {rank} or more, but is {describe(x)}")
+
+
+def check_same_shape(*tensors: Tensor) -> None:
+    for other in tensors[1:]:
+        if other.shape != tensors[0].shape:
+            raise InvalidArgumentError(
+                f"{describe(tensors[0])} and {describe(other)} must have the same shape"
+            )
+
+
+def scalar(x: Tensor, name: str) -> Any:
+    """Return a tensor of one element as a Python value. Old graphs give a vector for a scalar."""
+    if x.size != 1 or x.ndim > 1:
+        check_rank(x, 0, name)
+    return static(x.reshape(()))
+
+
+def vector(x: Tensor, name: str) -> list[Any]:
+    """Return a vector as a Python list."""
+    check_rank(x, 1, name)
+    return list(static(x))
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(f"the axis {axis} is not in [{-rank}, {rank})")
+    return axis % rank
+
+
+def along(axis: int, index: int | slice) -> tuple[Any, ...]:
+    """Return a subscript for one axis. Its ellipsis keeps a lone string inside an array."""
+    return (*[slice(None)] * axis, index, ...)
+
+
+def check_broadcast(tensors: Sequence[Tensor]) -> None:
+    check_size(np.broadcast_shapes(*(x.shape for x in tensors)), tensors[-1].dtype)
+
+
+def broadcasting(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """Guard a function of two tensors, whose result can be as large as their sizes multiplied."""
+
+    def guarded(x: Tensor, y: Tensor) -> Tensor:
+        if x.shape != y.shape and x.ndim and y.ndim:
+            check_broadcast((x, y))
+        return function(x, y)
+
+    guarded.__name__ = function.__name__
+    return guarded
+
+
+def in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Compute a formula on half floats in float32, and round its result once."""
+
+    @wraps(function)
+    def rounded_once(x: Tensor, *others: Tensor, **attrs: Any) -> Tensor:
+        if (wide := widened(x)) is x:
+            return function(x, *others, **attrs)
+        return function(wide, *map(widened, others), **attrs).astype(x.dtype)
+
+    return rounded_once
