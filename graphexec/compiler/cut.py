@@ -1,0 +1,61 @@
+"""Cut out of a graph the function that leads from some feeds to some fetches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphexec.compiler.inline import callee_of, inline_calls
+from graphexec.errors import InvalidArgumentError
+from graphexec.graph.function import Function, argument
+from graphexec.graph.graph import PLACEHOLDERS, Graph, TensorSpec
+from graphexec.graph.node import Node, Output
+
+
+def expose(graph: Graph, names: Sequence[str]) -> Graph:
+    """Inline the calls that these node names lead into, as "call/inner" leads into "call"."""
+    while True:
+        scopes = {
+            name[:end] for name in names if name not in graph for end in range(len(name)) if name[end] == "/"
+        }
+        calls = {name for name in scopes if name in graph and callee_of(graph[name], graph.library)}
+        whole = Function("", (), graph.order, ())
+        if not calls or (opened := inline_calls(whole, graph.library, only=calls)) is whole:
+            return graph
+        graph = graph.with_nodes(opened.nodes)
+
+
+def cut(
+    graph: Graph, feeds: Sequence[TensorSpec], fetches: Sequence[Output], targets: Sequence[str]
+) -> Function:
+    """Return a step as a function. Refuses a tensor fed twice, and lists every missing feed."""
+    arguments: dict[Output, Node] = {}
+    for spec in feeds:
+        if (tensor := Output.parse(spec.name)) in arguments:
+            raise InvalidArgumentError(f"{spec.name!r} is fed twice")
+        # No node of a real graph has a colon in its name, so this one is free.
+        arguments[tensor] = argument(spec.name, spec.dtype)
+    fed = {tensor: Output(node.name) for tensor, node in arguments.items()}
+    # Feeding a placeholder also satisfies whatever waits for it.
+    settled = {tensor.node for tensor in fed if graph[tensor.node].op in PLACEHOLDERS}
+    readers = {reader for tensor in fed for reader in graph.dag.successors(tensor.node)}
+
+    def rewired(node: Node) -> Node:
+        inputs = tuple(fed.get(tensor, tensor) for tensor in node.inputs)
+        controls = tuple(name for name in node.control_inputs if name not in settled)
+        return replace(node, inputs=inputs, control_inputs=controls)
+
+    nodes = tuple(rewired(node) if node.name in readers else node for node in graph.order)
+    results = tuple(fed.get(tensor, tensor) for tensor in fetches)
+    wanted = tuple(graph[name].name for name in targets if name not in settled)
+    step = Function("", tuple(arguments.values()), nodes, results, wanted).pruned()
+    _refuse_missing_feeds(graph, step)
+    return step
+
+
+def _refuse_missing_feeds(graph: Graph, step: Function) -> None:
+    # A placeholder with a control input may sit in a branch that is not taken.
+    unfed = [node for node in step.nodes if node.op in PLACEHOLDERS and not node.predecessors]
+    if unfed:
+        listing = ", ".join(f"{node.name!r} ({graph.spec(node)})" for node in unfed)
+        raise InvalidArgumentError(f"the step needs a feed for {listing}", unfed[0].name, unfed[0].op)

@@ -1,0 +1,104 @@
+"""Replace calls with the bodies of their functions, so that later passes see through them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.graph.attrs import FunctionRef
+from graphexec.graph.function import Function
+from graphexec.graph.library import Library
+from graphexec.graph.node import Node, Output
+from graphexec.graph.opdef import flat_dtypes
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# Functions that each call the next one twice would otherwise grow without bound.
+MAX_INLINED_NODES = 500_000
+
+
+def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:
+    if node.op in library:
+        return FunctionRef(node.op, node.attrs)
+    return node.attr("f") if node.op in CALLS else None
+
+
+def as_call(node: Node, library: Library) -> Node:
+    """Write a node whose op is a function's name as the PartitionedCall that it means."""
+    op = library.signature(node.op)
+    if op is None or node.op not in library:
+        return node
+    with node.blamed():
+        attrs = op.checked_attrs(node.attrs)
+    types = {"Tin": flat_dtypes(op.inputs, attrs), "Tout": flat_dtypes(op.outputs, attrs)}
+    return replace(node, op="PartitionedCall", attrs={"f": FunctionRef(node.op, attrs), **types})
+
+
+def inline_calls(function: Function, library: Library, only: Container[str] | None = None) -> Function:
+    """Inline every call, or `only` some. A body's nodes are named "call/node".
+
+    A call stays where the function is recursive, or where its inputs may be dead.
+    """
+    inliner = _Inliner(library, {node.name for node in function.arguments + function.nodes}, only)
+    nodes = tuple(inliner.expand(function.nodes, (function.name,)))
+    return function.with_nodes(nodes) if inliner.count else function
+
+
+class _Inliner:
+    def __init__(self, library: Library, taken: set[str], only: Container[str] | None) -> None:
+        self.library, self.taken, self.only = library, taken, only
+        self.may_be_dead: set[str] = set()
+        self.count = 0
+
+    def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
+        for node in (as_call(node, self.library) for node in nodes):
+            if node.op.endswith(("Switch", "Enter")) or not self.may_be_dead.isdisjoint(node.predecessors):
+                self.may_be_dead.add(node.name)
+            if (body := self._body_to_inline(node, stack)) is None:
+                yield node
+            else:
+                self.count += 1 + len(body.nodes)
+                *inner, end = self._instantiate(node, body)
+                yield from self.expand(tuple(inner), (*stack, body.name))
+                yield end
+
+    def _body_to_inline(self, node: Node, stack: tuple[str, ...]) -> Function | None:
+        if node.op not in CALLS or node.name in self.may_be_dead or self.count > MAX_INLINED_NODES:
+            return None
+        if self.only is not None and node.name not in self.only:
+            return None
+        with node.blamed():
+            body = self.library.instantiate(node.attr("f"))
+            if len(node.inputs) != len(body.arguments):
+                raise InvalidArgumentError(
+                    f"{body.name!r} takes {len(body.arguments)} inputs, not {len(node.inputs)}"
+                )
+            has_v1_control_flow = any(inner.op.endswith(("Switch", "Enter")) for inner in body.nodes)
+            return None if body.name in stack or has_v1_control_flow else body.pruned()
+
+    def _instantiate(self, call: Node, body: Function) -> Iterator[Node]:
+        """Yield the body's nodes, then a node of the call's name that hands on the results."""
+        given = {Output(node.name): tensor for node, tensor in zip(body.arguments, call.inputs, strict=True)}
+        names = {node.name: self._unused(f"{call.name}/{node.name}") for node in body.nodes}
+        computed = {node.name for node in body.nodes if node.op != "Const"}
+
+        def moved(tensor: Output) -> Output:
+            return given[tensor] if tensor in given else Output(names[tensor.node], tensor.port)
+
+        for node in body.nodes:
+            controls = tuple(names[name] for name in node.control_inputs)
+            if node.name in computed and computed.isdisjoint(node.predecessors):
+                controls += call.control_inputs
+            yield replace(
+                node, name=names[node.name], inputs=tuple(map(moved, node.inputs)), control_inputs=controls
+            )
+        controls = call.control_inputs + tuple(names[name] for name in body.targets)
+        results = tuple(map(moved, body.results))
+        op, attrs = ("IdentityN", {"T": call.attr("Tout")}) if results else ("NoOp", {})
+        yield Node(call.name, op, results, attrs, controls)
+
+    def _unused(self, name: str) -> str:
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name

@@ -1,0 +1,121 @@
+"""Write a program as one straight-line Python function that calls its kernels.
+
+Nothing from a graph becomes code: names appear only as reprs in comments, and attrs and constants are
+passed by reference. A failure is traced to its operation by line number, so success costs nothing.
+"""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import re
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphexec.compiler.program import Program
+from graphexec.framework.current import current_lane
+from graphexec.framework.operation import Layout, Operation
+from graphexec.graph.node import Output
+
+_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Generated:
+    function: Callable[..., Sequence[Any]]
+    source: str
+
+
+def generate(program: Program) -> Generated:
+    writer = _Writer(program)
+    source = writer.source()
+    filename = f"<graphexec region {next(_numbers)}: {program.name or 'step'!a}>"
+    exec(compile(source, filename, "exec"), writer.namespace)
+    function = writer.namespace.pop("region")
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    weakref.finalize(function, linecache.cache.pop, filename, None)
+    return Generated(function, source)
+
+
+class _Writer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.names: dict[Output, str] = {}
+        self.references: dict[int, str] = {}
+        self.lines: list[str] = []
+        self.by_line: dict[int, tuple[Operation, list[str]]] = {}
+        self.namespace: dict[str, Any] = {"current_lane": current_lane, "blamed": _blamer(self.by_line)}
+        self.last_reader = {
+            tensor: operation for operation in program.operations for tensor in operation.inputs
+        }
+        self.kept = {*program.results, *program.arguments}
+
+    def source(self) -> str:
+        parameters = ", ".join(map(self.name, self.program.arguments))
+        self.lines += [f"def region({parameters}):", "    lane = current_lane.get()", "    try:"]
+        for operation in self.program.operations:
+            self.write(operation)
+        self.lines += [
+            f"        return [{', '.join(map(self.name, self.program.results))}]",
+            "    except Exception as error:",
+            "        raise blamed(error)",
+        ]
+        return "\n".join(self.lines) + "\n"
+
+    def write(self, operation: Operation) -> None:
+        inputs = list(map(self.name, operation.inputs))
+        arguments = _grouped(inputs, operation.input_layout)
+        arguments += [f"{name}={self.literal(value, name)}" for name, value in operation.keywords.items()]
+        function = self.reference(operation.function, getattr(operation.function, "__name__", "kernel"))
+        line = f"{function}({', '.join(arguments)})"
+        if operation.output_layout:
+            line = f"{', '.join(_grouped(list(map(self.name, operation.outputs)), operation.output_layout))} = {line}"
+        if finished := self.finished_by(operation):
+            line += f"; del {', '.join(finished)}"
+        self.lines += ["        if lane.alert: lane.poll()", f"        {line}  # {operation.name!a}"]
+        self.by_line[len(self.lines)] = operation, inputs
+
+    def finished_by(self, operation: Operation) -> list[str]:
+        """Name the values that nothing reads after this operation, so that their memory can go."""
+        return [
+            self.name(tensor)
+            for tensor in dict.fromkeys(operation.inputs + operation.outputs)
+            if self.last_reader.get(tensor, operation) is operation
+            and tensor not in self.kept
+            and tensor not in self.program.constants
+        ]
+
+    def name(self, tensor: Output) -> str:
+        if tensor in self.program.constants:
+            return self.reference(self.program.constants[tensor], "constant")
+        return self.names.setdefault(tensor, f"v{len(self.names)}")
+
+    def literal(self, value: Any, hint: str) -> str:
+        return repr(value) if type(value) in (bool, int) else self.reference(value, hint)
+
+    def reference(self, value: Any, hint: str) -> str:
+        if id(value) not in self.references:
+            name = f"{re.sub('[^A-Za-z_]', '', hint)}_{len(self.references)}"
+            self.references[id(value)] = name
+            self.namespace[name] = value
+        return self.references[id(value)]
+
+
+def _grouped(names: list[str], layout: Layout) -> list[str]:
+    return [f"[{', '.join(names[at])}]" if isinstance(at, slice) else names[at] for at in layout]
+
+
+def _blamer(by_line: dict[int, tuple[Operation, list[str]]]) -> Callable[[Exception], Exception]:
+    def blamed(error: Exception) -> Exception:
+        line = error.__traceback__.tb_lineno if error.__traceback__ else 0
+        if line not in by_line or not by_line[line][0].name:
+            return error  # From polling, or from a part that has named its own node.
+        operation, inputs = by_line[line]
+        frame = sys._getframe(1)
+        values = frame.f_globals | dict(frame.f_locals)
+        return operation.blame(error, [values[name] for name in inputs])
+
+    return blamed

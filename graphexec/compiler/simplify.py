@@ -1,0 +1,128 @@
+"""Rewrites that leave a program's results and effects as they were, with less to run.
+
+Each looks only at pure operations with no control inputs, so none can reorder an effect.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphexec.compiler.program import Program
+from graphexec.framework.current import Effect
+from graphexec.framework.operation import Operation
+from graphexec.graph.node import Output
+from graphexec.limits import limit_memory, memory_limit
+
+# A larger array is cheaper to make when needed than to keep.
+_MAX_FOLDED_BYTES = 64 << 20
+_IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
+
+
+def simplify(program: Program) -> Program:
+    for rewrite in (skip_identities, fold_constants, merge_duplicates, drop_unused):
+        program = rewrite(program)
+    return program
+
+
+def _is_free(operation: Operation) -> bool:
+    return operation.effect is Effect.PURE and not operation.awaits and not operation.after
+
+
+def _redirect(program: Program, stand_ins: Callable[[Operation], Sequence[Output] | None]) -> Program:
+    """Point the readers of each operation at the tensors, if any, that can stand in for its outputs."""
+    moved: dict[Output, Output] = {}
+    operations = []
+    for operation in program.operations:
+        if not moved.keys().isdisjoint(operation.inputs):
+            operation = replace(
+                operation, inputs=tuple(moved.get(tensor, tensor) for tensor in operation.inputs)
+            )
+        if _is_free(operation) and (others := stand_ins(operation)) is not None:
+            moved.update(zip(operation.outputs, others, strict=True))
+        operations.append(operation)
+    results = tuple(moved.get(tensor, tensor) for tensor in program.results)
+    return replace(program, operations=tuple(operations), results=results)
+
+
+def skip_identities(program: Program) -> Program:
+    """Identity(x) -> x. An IdentityN of several inputs stays, since it makes each wait for all."""
+
+    def passed_through(operation: Operation) -> Sequence[Output] | None:
+        is_identity = operation.node.op in _IDENTITIES and operation.trusted and operation.traceable
+        return operation.inputs if is_identity and len(operation.inputs) == 1 else None
+
+    return _redirect(program, passed_through)
+
+
+def merge_duplicates(program: Program) -> Program:
+    """Of operations with one kernel, and the same inputs and attrs, only the first needs to run."""
+    first: dict[Hashable, Operation] = {}
+
+    def twin_outputs(operation: Operation) -> Sequence[Output] | None:
+        if operation.callees or not all(isinstance(value, Hashable) for value in operation.keywords.values()):
+            return None
+        # The repr tells 0.0 from -0.0.
+        attrs = tuple(
+            (value, isinstance(value, float | tuple) and repr(value)) for value in operation.keywords.values()
+        )
+        twin = first.setdefault(
+            (operation.function, operation.inputs, attrs, len(operation.outputs)), operation
+        )
+        return None if twin is operation else twin.outputs
+
+    return _redirect(program, twin_outputs)
+
+
+def fold_constants(program: Program) -> Program:
+    """Run now whatever depends on constants alone. What fails stays, to fail when it is reached."""
+    constants = dict(program.constants)
+    folded: set[str] = set()
+    operations = []
+    with limit_memory(min(memory_limit.get(), _MAX_FOLDED_BYTES)), np.errstate(all="ignore"):
+        for operation in program.operations:
+            if not folded.isdisjoint(operation.after):
+                operation = replace(
+                    operation, after=tuple(name for name in operation.after if name not in folded)
+                )
+            if (values := _evaluate(operation, constants)) is None:
+                operations.append(operation)
+            else:
+                constants.update(zip(operation.outputs, map(_read_only, values), strict=True))
+                folded.add(operation.name)
+    return replace(program, operations=tuple(operations), constants=constants)
+
+
+def _evaluate(operation: Operation, constants: dict[Output, Any]) -> Sequence[Any] | None:
+    if (
+        operation.callees
+        or not _is_free(operation)
+        or not all(tensor in constants for tensor in operation.inputs)
+    ):
+        return None
+    try:
+        return operation.call([constants[tensor] for tensor in operation.inputs])
+    except Exception:
+        return None
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def drop_unused(program: Program) -> Program:
+    read, awaited = set(program.results), set(program.targets)
+    kept = []
+    for operation in reversed(program.operations):
+        if operation.name in awaited or not read.isdisjoint(operation.outputs):
+            read.update(operation.inputs)
+            awaited.update(operation.after)
+            kept.append(operation)
+    constants = {tensor: value for tensor, value in program.constants.items() if tensor in read}
+    return replace(program, operations=tuple(reversed(kept)), constants=constants)

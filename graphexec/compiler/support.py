@@ -1,0 +1,56 @@
+"""Find, before anything runs, every op that has no kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from graphexec.errors import UnimplementedError, did_you_mean
+from graphexec.framework.registry import has_kernel, registered_ops
+from graphexec.graph.attrs import FunctionRef, element_type
+from graphexec.graph.function import Function
+from graphexec.graph.library import Library
+from graphexec.graph.node import Node
+
+
+def functions_of(node: Node, library: Library) -> Iterator[Function]:
+    """Yield each function that a node may run."""
+    if node.op in library:
+        yield library.instantiate(FunctionRef(node.op, node.attrs))
+    elif op := library.signature(node.op):
+        for attr in op.attrs:
+            if element_type(attr.type) == "func" and attr.name in node.attrs:
+                value = node.attrs[attr.name]
+                attr.check(value)
+                yield from map(library.instantiate, value if isinstance(value, tuple) else [value])
+
+
+def missing_ops(nodes: Iterable[Node], library: Library) -> dict[str, list[str]]:
+    """Return the ops without a kernel that these nodes can reach, each with the nodes that use it."""
+    missing: dict[str, list[str]] = {}
+    pending = list(nodes)
+    seen: set[Function] = set()
+    for node in pending:
+        if node.op not in library and not has_kernel(node.op):
+            missing.setdefault(node.op, []).append(node.name)
+            continue
+        with node.blamed():
+            for function in functions_of(node, library):
+                if function not in seen:
+                    seen.add(function)
+                    pending.extend(function.pruned().nodes)
+    return dict(sorted(missing.items()))
+
+
+def refuse_missing_ops(function: Function, library: Library) -> None:
+    if missing := missing_ops(function.nodes, library):
+        lines = [_describe(op, users, library) for op, users in missing.items()]
+        advice = "Write a kernel with gx.register_kernel, or feed the outputs of these nodes."
+        raise UnimplementedError("\n".join(["graphexec has no kernel for:", *lines, advice]))
+
+
+def _describe(op: str, users: list[str], library: Library) -> str:
+    others = f" and {len(users) - 1} more" if len(users) > 1 else ""
+    line = f"  {op}, used by {users[0]!r}{others}."
+    if library.signature(op) is None:
+        line += f" It is not one of TensorFlow's own ops.{did_you_mean(op, registered_ops())}"
+    return line

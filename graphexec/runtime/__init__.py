@@ -1,0 +1,1 @@
+"""Sessions, steps, the scheduler and the function library at run time."""

@@ -1,0 +1,179 @@
+"""A planned step, and the interface that bound steps, signatures and composed functions share."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.graph import dtypes, shapes, tensors
+from graphexec.graph.function import Function
+from graphexec.graph.graph import TensorSpec
+from graphexec.graph.node import Output
+from graphexec.runtime.events import Stream, Watch, all_but_constants
+from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.loops import run_blocking
+from graphexec.runtime.plan import Plan, Planner
+from graphexec.runtime.step import Step
+
+
+class Call:
+    """A step with its plan. It checks what comes in, and makes what goes out the caller's own.
+
+    `pack` turns the list of results into the form that the caller asked for.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        step: Function,
+        feeds: Sequence[TensorSpec],
+        pack: Callable[[Sequence[Any]], Any],
+    ) -> None:
+        self.planner, self.step, self.feeds, self.pack = planner, step, feeds, pack
+        self.host = planner.host
+        self.plan = planner.plan_step(step)
+        self._region = None if self.plan.awaits else self.plan.regions[0]
+
+    async def run(
+        self, values: Sequence[Any], timeout: float | None = None, compile_now: bool = False
+    ) -> Any:
+        if timeout is None and not compile_now and (results := self._shortcut(values)) is not None:
+            return self.pack(results)
+        return await self._run(self.plan, values, Step(self.host, timeout, compile_now))
+
+    def run_sync(self, values: Sequence[Any], timeout: float | None = None) -> Any:
+        if timeout is None and (results := self._shortcut(values)) is not None:
+            return self.pack(results)
+        if self._region is None:
+            return run_blocking(self.run(values, timeout))
+        inputs = self._inputs(values)
+        return self._results(Step(self.host, timeout).run_sync(self._region.run, *inputs), inputs)
+
+    def stream(
+        self, values: Sequence[Any], timeout: float | None = None, watch: Watch | None = None
+    ) -> Stream:
+        async def run() -> Any:
+            plan = await on_worker(
+                lambda: self.planner.plan_step(self.step, watch) if watch else self._watched
+            )
+            return await self._run(plan, values, Step(self.host, timeout))
+
+        return Stream(run)
+
+    @cached_property
+    def _watched(self) -> Plan:
+        return self.planner.plan_step(self.step, all_but_constants)
+
+    def _shortcut(self, values: Sequence[Any]) -> Sequence[Any] | None:
+        """Run a step that is one brief piece of machine code, and so needs no Step around it.
+
+        That code checks its inputs' types and shapes itself, makes fresh results, and creates nothing.
+        """
+        if self._region is None or self._region.brief is None or self.host.closed:
+            return None
+        return self._region.brief(*values)
+
+    async def _run(self, plan: Plan, values: Sequence[Any], step: Step) -> Any:
+        inputs = self._inputs(values)
+        return self._results(await step.run(plan, *inputs), inputs)
+
+    def _inputs(self, values: Sequence[Any]) -> list[Any]:
+        if len(values) != len(self.feeds):
+            expected = ", ".join(f"{spec.name!r} ({spec})" for spec in self.feeds) or "nothing"
+            raise InvalidArgumentError(f"the step takes {expected}, but was given {len(values)} values")
+        return list(map(_checked_feed, values, self.feeds))
+
+    def _results(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
+        taken = set(map(id, inputs))
+        pairs = zip(results, self.plan.output_types, strict=True)
+        return self.pack(
+            [value if dtypes.is_opaque(dtype) else _owned(value, taken) for value, dtype in pairs]
+        )
+
+
+def _checked_feed(value: Any, spec: TensorSpec) -> Any:
+    try:
+        tensor = tensors.convert(value, spec.dtype)
+        if not dtypes.is_opaque(spec.dtype) and not shapes.compatible(tensor.shape, spec.shape):
+            raise InvalidArgumentError(f"expected {spec}, but got {dtypes.describe(tensor)}")
+    except InvalidArgumentError as error:
+        error.node, error.op = Output.parse(spec.name).node, "The feed for"
+        raise
+    return tensor
+
+
+def _owned(value: Any, taken: set[int]) -> Any:
+    """Return a result that shares no memory with a feed, another result or the session."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.ndim == 0 and value.dtype != object:
+        return value[()]
+    if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
+        return value.copy()
+    taken.add(id(value))
+    return value
+
+
+class Runnable(ABC):
+    """Something that runs as a step: `await f(...)`, `f.sync(...)` or `f.stream(...)`."""
+
+    _timeout: float | None = None
+    _watch: Watch | None = None
+
+    @abstractmethod
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+        """Return the call that serves these arguments, and the values of its feeds."""
+
+    @abstractmethod
+    def explain(self) -> str:
+        """Describe the regions, what was compiled, why the rest was not, and the generated code."""
+
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call, values = self._resolve(args, kwargs)
+        return await call.run(values, self._timeout)
+
+    def sync(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run and wait. Needs no event loop, and also works inside one."""
+        call, values = self._resolve(args, kwargs)
+        return call.run_sync(values, self._timeout)
+
+    def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
+        """Run with `async with`, and read each node's result as it lands."""
+        call, values = self._resolve(args, kwargs)
+        return call.stream(values, self._timeout, self._watch)
+
+    async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run once, effects and all, and return once inputs of these shapes have been compiled for."""
+        call, values = self._resolve(args, kwargs)
+        return await call.run(values, self._timeout, compile_now=True)
+
+    def with_options(self, *, timeout: float | None = None, watch: Watch | None = None) -> Self:
+        """Return a twin with a time-out in seconds, or a choice of the nodes that `stream` reports."""
+        twin = copy.copy(self)
+        twin._timeout = self._timeout if timeout is None else timeout
+        twin._watch = watch or self._watch
+        return twin
+
+
+class BoundStep(Runnable):
+    """What `Session.bind` returns. It takes its feeds by position."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __repr__(self) -> str:
+        return f"<BoundStep({', '.join(f'{spec.name}: {spec}' for spec in self._call.feeds)})>"
+
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+        if kwargs:
+            raise InvalidArgumentError(f"{self!r} takes its feeds by position, not by keyword")
+        return self._call, args
+
+    def explain(self) -> str:
+        return self._call.plan.explain()

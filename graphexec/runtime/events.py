@@ -1,0 +1,158 @@
+"""Watching a run: `stream` yields each node's result as it lands, and waits for its reader."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from graphexec.compiler.program import Program
+from graphexec.errors import FailedPreconditionError
+from graphexec.framework.current import Effect, Function
+from graphexec.framework.operation import Operation
+from graphexec.graph.node import Node
+from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.loops import uninterrupted
+from graphexec.runtime.scheduler import compute
+
+Watch: TypeAlias = Callable[[Node], bool]
+
+
+class Frame(NamedTuple):
+    """One call on the way to a node: the caller, which of its functions, and which turn, from 0."""
+
+    node: str
+    function: str
+    turn: int
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Literal["result", "emit"]
+    node: str
+    path: tuple[Frame, ...]  # outermost first; empty outside control flow
+    outputs: tuple[Any, ...]
+
+
+_stream: ContextVar[Stream] = ContextVar("stream")
+_path: ContextVar[tuple[Frame, ...]] = ContextVar("path", default=())
+
+
+def all_but_constants(node: Node) -> bool:
+    return node.op != "Const"
+
+
+class Stream:
+    """A run in progress. Use it with `async with`; leaving the block cancels what is left."""
+
+    def __init__(self, run: Callable[[], Awaitable[Any]]) -> None:
+        self._run = run
+        self._task: asyncio.Task[Any] | None = None
+        self._events: asyncio.Queue[tuple[Event, asyncio.Event] | None] = asyncio.Queue()
+        self._resume = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        async def run() -> Any:
+            _stream.set(self)
+            _path.set(())
+            return await self._run()
+
+        self._task = asyncio.create_task(run())
+        self._task.add_done_callback(lambda _: self._events.put_nowait(None))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._started.cancel()
+        await uninterrupted(asyncio.gather(self._started, return_exceptions=True))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        self._resume.set()
+        if self._started.done() or (item := await self._events.get()) is None:
+            self._started.result()  # Raises the run's error, if it had one.
+            raise StopAsyncIteration
+        event, self._resume = item
+        return event
+
+    @property
+    def result(self) -> Any:
+        """What the run returned. It is there once the events have been read to their end."""
+        if not self._started.done() or self._started.cancelled():
+            raise FailedPreconditionError("the run has no result: its events were not read to the end")
+        return self._started.result()
+
+    @property
+    def _started(self) -> asyncio.Task[Any]:
+        if self._task is None:
+            raise FailedPreconditionError("a stream starts when it is entered: use `async with`")
+        return self._task
+
+    async def send(self, event: Event) -> None:
+        """Hand over an event, and wait until the reader asks for the next."""
+        resume = asyncio.Event()
+        self._events.put_nowait((event, resume))
+        await resume.wait()
+
+
+def reporting(program: Program, watch: Watch) -> Program:
+    """Make the watched operations send their results. They then await, so no rewrite touches them."""
+    operations = (_counting_turns(operation) for operation in program.operations)
+    return program.with_operations(_reporting(each) if watch(each.node) else each for each in operations)
+
+
+def _reporting(operation: Operation) -> Operation:
+    pacer = Pacer([operation])
+
+    async def report(*inputs: Any) -> Sequence[Any]:
+        outputs = await compute(operation, pacer, inputs)
+        await _stream.get().send(
+            Event("result", operation.name, _path.get(), tuple(map(_read_only, outputs)))
+        )
+        return outputs
+
+    return operation.running(report, awaits=True, effect=Effect.WRITES, traceable=False)
+
+
+def _read_only(value: Any) -> Any:
+    return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
+
+
+def _counting_turns(operation: Operation) -> Operation:
+    """Give a control-flow operation functions that add a Frame to the path while they run."""
+    if not (operation.awaits and operation.callees and operation.keywords):
+        return operation
+
+    def counted(value: Any, label: str) -> Any:
+        if isinstance(value, tuple):
+            return tuple(counted(item, f"{label}[{index}]") for index, item in enumerate(value))
+        is_function = any(value is callee for callee in operation.callees)
+        return _Counted(value, operation.name, label) if is_function else value
+
+    async def run(*inputs: Any) -> Sequence[Any]:
+        keywords = {name: counted(value, name) for name, value in operation.keywords.items()}
+        return await replace(operation, keywords=keywords).call_async(inputs)
+
+    return operation.running(run)
+
+
+class _Counted:
+    def __init__(self, function: Function, node: str, label: str) -> None:
+        self._function, self._node, self._label = function, node, label
+        self._turns = itertools.count()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    async def __call__(self, *inputs: Any) -> Sequence[Any]:
+        token = _path.set((*_path.get(), Frame(self._node, self._label, next(self._turns))))
+        try:
+            return await self._function(*inputs)
+        finally:
+            _path.reset(token)

@@ -1,0 +1,148 @@
+"""Keep the event loop free while synchronous work runs.
+
+Work that was brief last time runs in place, since a hop to a thread costs more than it does. The rest
+goes to a worker. How long a loop takes depends on its feeds, so reputation is not enough: in place it
+has a budget, and past that it starts again on a worker. Work that writes cannot start again, so if it
+holds a loop it always goes to a worker.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from graphexec.framework.current import Effect, current_lane, current_step
+from graphexec.framework.operation import Operation
+from graphexec.runtime.loops import uninterrupted
+from graphexec.runtime.step import Step
+
+T = TypeVar("T")
+
+BRIEF_SECONDS = 0.0005
+BUDGET_SECONDS = 0.001
+# A first guess, until work has been timed: this long for each operation, on inputs of this size.
+_SECONDS_PER_OPERATION, _SMALL_BYTES = 5e-6, 8192
+# How long a cancelled step waits for a user's function, which may be blocked for good.
+_PATIENCE_SECONDS = 0.02
+
+
+class _OverBudget(BaseException):
+    """Work in place took too long."""
+
+
+class _Abandoned(BaseException):
+    """The task that waited for this work was cancelled."""
+
+
+class _InPlace:
+    alert = True
+
+    def __init__(self, step: Step, until: float) -> None:
+        self.step, self.until = step, until
+
+    def poll(self) -> None:
+        if self.step.alert:
+            self.step.poll()
+        if time.perf_counter() > self.until:
+            raise _OverBudget
+
+    def expect_delay(self) -> None:
+        if self.until != math.inf:
+            raise _OverBudget
+
+
+class _Worker:
+    alert = True
+
+    def __init__(self, step: Step | None) -> None:
+        self.step = step
+        self.abandoned = False
+        self.next_pause = 0.0
+
+    def poll(self) -> None:
+        if self.abandoned:
+            raise _Abandoned
+        if self.step is not None and self.step.alert:
+            self.step.poll()
+        if (now := time.perf_counter()) > self.next_pause:
+            time.sleep(0)  # Offer the GIL, which the event loop would otherwise wait 5 ms for.
+            self.next_pause = now + BUDGET_SECONDS
+
+    def expect_delay(self) -> None:
+        """A worker may block."""
+
+
+def running_step() -> Step:
+    step = current_step.get()
+    assert isinstance(step, Step)
+    return step
+
+
+class Pacer:
+    """Decides where one piece of work runs, by what it holds and how long it took last time."""
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        callees = [callee for operation in operations for callee in operation.callees]
+        self.trusted = all(each.trusted for each in operations) and all(each.trusted for each in callees)
+        self.restartable = all(operation.effect is not Effect.WRITES for operation in operations)
+        self.may_stay = self.restartable or not callees
+        self.seconds = len(operations) * _SECONDS_PER_OPERATION if self.trusted else math.inf
+        self.size = _SMALL_BYTES
+
+    async def run(self, work: Callable[[], T], inputs: Sequence[Any]) -> T:
+        size = max(sum(getattr(value, "nbytes", 0) for value in inputs), _SMALL_BYTES)
+        if self.may_stay and self.seconds * max(size / self.size, 1) < BRIEF_SECONDS:
+            until = time.perf_counter() + BUDGET_SECONDS if self.restartable else math.inf
+            token = current_lane.set(_InPlace(running_step(), until))
+            try:
+                return self._timed(work, size)
+            except _OverBudget:
+                pass
+            finally:
+                current_lane.reset(token)
+        return await on_worker(lambda: self._timed(work, size), polls=self.trusted)
+
+    def _timed(self, work: Callable[[], T], size: int) -> T:
+        start = time.perf_counter()
+        try:
+            return work()
+        finally:
+            self.seconds, self.size = time.perf_counter() - start, size
+
+
+async def on_worker(work: Callable[[], T], polls: bool = True) -> T:
+    """Run `work` on a thread. If cancelled, tell it to stop, and wait until it has.
+
+    Work that never `polls` cannot be stopped. It becomes a straggler, which the step's cleanup awaits.
+    """
+    step = running_step() if current_step.get(None) else None
+    lane = _Worker(step)
+    context = copy_context()
+    context.run(current_lane.set, lane)
+    thread = _workers().submit(context.run, work)
+    try:
+        return await asyncio.wrap_future(thread)
+    except asyncio.CancelledError:
+        lane.abandoned = True
+        if not thread.cancel():
+            if step is not None:
+                step.stragglers.append(thread)
+            stopped = asyncio.gather(asyncio.wrap_future(thread), return_exceptions=True)
+            await uninterrupted(asyncio.wait([stopped], timeout=None if polls else _PATIENCE_SECONDS))
+        raise
+
+
+@cache
+def _workers() -> ThreadPoolExecutor:
+    # Threads start only as needed. The cap is high because users' kernels may block on I/O.
+    return ThreadPoolExecutor(64, "graphexec-worker")
+
+
+os.register_at_fork(after_in_child=_workers.cache_clear)

@@ -1,0 +1,24 @@
+"""How a session runs its graph. No option changes a result beyond rounding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+
+
+@dataclass(frozen=True)
+class Options:
+    fuse: bool
+    native: bool | None
+    threads: int | None
+    device: str | None
+    allow_files: bool
+    memory_limit: int
+
+    def __post_init__(self) -> None:
+        for name in ("threads", "memory_limit"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise InvalidArgumentError(f"{name} must be at least 1, but is {value}")
+        if self.device is not None and self.device.upper() != "CPU":
+            raise UnimplementedError(f"graphexec has no kernels for the device {self.device!r}; use 'CPU'")

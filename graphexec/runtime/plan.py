@@ -1,0 +1,126 @@
+"""The function library at run time: each function is planned once, then run many times."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from graphexec.compiler import partition
+from graphexec.compiler.inline import inline_calls
+from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.simplify import simplify
+from graphexec.compiler.support import refuse_missing_ops
+from graphexec.framework.current import Effect
+from graphexec.framework.primitives import backend
+from graphexec.graph.attrs import FunctionRef
+from graphexec.graph.dtypes import DType
+from graphexec.graph.function import Function
+from graphexec.graph.graph import Graph
+from graphexec.limits import limit_memory
+from graphexec.runtime.events import Watch, reporting
+from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.region import Region
+from graphexec.runtime.scheduler import Schedule, Unit, run_node
+from graphexec.runtime.step import Host
+
+
+class Plan:
+    """A function that is ready to run: as one region if it awaits nothing, else as a schedule."""
+
+    def __init__(self, function: Function, output_types: tuple[DType, ...]) -> None:
+        self.name = function.name
+        self.input_types: tuple[DType, ...] = tuple(node.attrs["T"] for node in function.arguments)
+        self.output_types = output_types
+        # Until it is finished, only a recursive call can see a plan, and must assume the worst.
+        self.awaits, self.effect, self.traceable, self.trusted = True, Effect.WRITES, False, False
+        self.regions: list[Region] = []
+        self.callees: list[Any] = []
+        self._schedule: Schedule | None = None
+
+    def finish(self, program: Program, host: Host) -> None:
+        operations = program.operations
+        self.callees = [callee for operation in operations for callee in operation.callees]
+        self.effect = max((operation.effect for operation in operations), default=Effect.PURE)
+        self.traceable = all(operation.traceable for operation in operations)
+        self.trusted = Pacer(operations).trusted
+        self.awaits = not host.options.fuse or any(operation.awaits for operation in operations)
+        if not self.awaits:
+            self.regions.append(Region(program, host))
+            return
+        parts, order = (partition.around_awaits if host.options.fuse else partition.each_node)(program)
+        self._schedule = Schedule(program, [self._unit(part, host) for part in parts], order)
+
+    def _unit(self, part: Program, host: Host) -> Unit:
+        first = part.operations[0]
+        if first.awaits or not host.options.fuse:
+            return Unit(partial(run_node, first, Pacer([first])), first.inputs, first.outputs)
+        self.regions.append(Region(part, host))
+        return Unit(self.regions[-1].run_async, part.arguments, part.results)
+
+    async def __call__(self, *inputs: Any) -> Sequence[Any]:
+        if self._schedule is None:
+            return await self.regions[0].run_async(inputs)
+        return await self._schedule.run(inputs)
+
+    def sync(self, *inputs: Any) -> Sequence[Any]:
+        region = self.regions[0]
+        return region.run(*inputs) if backend.get() is None else region.python.function(*inputs)
+
+    def explain(self) -> str:
+        """Describe its regions, and those of every function that it can call."""
+        plans = [self]
+        for plan in plans:
+            plans += [callee for callee in dict.fromkeys(plan.callees) if callee not in plans]
+        return "\n\n".join(plan._explain_alone() for plan in plans)
+
+    def _explain_alone(self) -> str:
+        title = f"Function {self.name!r}" if self.name else "The step"
+        how = f"{len(self._schedule.units)} coroutines" if self._schedule else "one region"
+        return "\n\n".join([f"{title} runs as {how}.", *(region.explain() for region in self.regions)])
+
+
+class Planner:
+    """Plans a session's steps, and the functions that they call."""
+
+    def __init__(self, graph: Graph, host: Host) -> None:
+        self.graph, self.host = graph, host
+        self.lock = threading.RLock()
+        self._functions: dict[Function, Plan] = {}
+        self._kernels: defaultdict[Any, dict[Any, Any]] = defaultdict(dict)
+
+    def plan_step(self, step: Function, watch: Watch | None = None) -> Plan:
+        """Plan a step. One that is watched has its own plans, in which the chosen nodes report."""
+        refuse_missing_ops(step, self.graph.library)
+        with self.lock, limit_memory(self.host.options.memory_limit):
+            # Work on a copy, so that a failure leaves no half-made plan behind.
+            plans = {} if watch else dict(self._functions)
+            plan = self._plan(step, plans, watch)
+            if not watch:
+                del plans[step]
+                self._functions = plans
+            return plan
+
+    def _plan(
+        self, reference: FunctionRef | Function, plans: dict[Function, Plan], watch: Watch | None
+    ) -> Plan:
+        function = self.graph.library.instantiate(reference)
+        if function not in plans:
+            plans[function] = Plan(function, self.graph.result_dtypes(function))
+            binder = Binder(
+                lambda callee: self._plan(callee, plans, watch),
+                self._kernels[function.name and function],
+                self.graph.producer,
+            )
+            plans[function].finish(self._compile(function, binder, watch), self.host)
+        return plans[function]
+
+    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
+        """The passes, in order."""
+        function = function.pruned() if function.name else function  # A step comes pruned.
+        program = binder.program(inline_calls(function, self.graph.library))
+        if watch:
+            program = reporting(program, watch)
+        return simplify(program) if self.host.options.fuse else program

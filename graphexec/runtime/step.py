@@ -1,0 +1,210 @@
+"""One run of a graph, from its start to its cleanup.
+
+However a step ends, its tasks have been cancelled and awaited, its threads have stopped, and its
+container has closed what it created, before the caller hears. The one exception is a user's blocking
+function, which cannot be interrupted: the caller is released, and the container closes when it returns.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphexec.errors import CancelledError, DeadlineExceededError, FailedPreconditionError, OpError
+from graphexec.framework.current import current_lane, current_step
+from graphexec.framework.resources import (
+    Resource,
+    ResourceMgr,
+    ScopedStepContainer,
+    close_all,
+    closing_awaits,
+)
+from graphexec.limits import memory_limit
+from graphexec.runtime.loops import run_at_once, run_blocking, uninterrupted
+from graphexec.runtime.options import Options
+
+T = TypeVar("T")
+
+_creating_container = threading.Lock()
+_late_cleanups: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
+
+
+class Step:
+    """A step is also the lane of whatever it runs on its caller's own thread."""
+
+    def __init__(self, host: Host, timeout: float | None = None, compile_now: bool = False) -> None:
+        self.host = host
+        self.timeout = timeout
+        self.deadline = None if timeout is None else time.monotonic() + timeout
+        self.compile_now = compile_now
+        self.alert = timeout is not None
+        self.error: BaseException | None = None  # why it failed, for resources to see as they close
+        self.stragglers: list[Future[Any]] = []
+        self._container: ScopedStepContainer | None = None
+        self._closed = False
+        self._interrupt: Callable[[], object] | None = None
+
+    @property
+    def resources(self) -> ResourceMgr:
+        return self.host.resources
+
+    @property
+    def container(self) -> ScopedStepContainer:
+        if self._container is None:
+            with _creating_container:
+                if self._container is None:
+                    self._container = ScopedStepContainer()
+        return self._container
+
+    async def run(self, work: Callable[..., Awaitable[T]], *inputs: Any) -> T:
+        """Await the step's work, then clean up."""
+        self.host.admit(self)
+        tokens = (
+            current_step.set(self),
+            current_lane.set(self),
+            memory_limit.set(self.host.options.memory_limit),
+        )
+        try:
+            with np.errstate(all="ignore"):
+                return await self._until_stopped(work, inputs)
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            try:
+                await self.cleanup()
+            finally:
+                for token in tokens:
+                    token.var.reset(token)  # type: ignore[arg-type]
+
+    def run_sync(self, work: Callable[..., T], *inputs: Any) -> T:
+        """Do work that awaits nothing on this thread, then clean up."""
+        self.host.admit(self)
+        return copy_context().run(self._run_here, work, inputs)
+
+    def _run_here(self, work: Callable[..., T], inputs: tuple[Any, ...]) -> T:
+        current_step.set(self)
+        current_lane.set(self)
+        memory_limit.set(self.host.options.memory_limit)
+        try:
+            with np.errstate(all="ignore"):
+                return work(*inputs)
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            if resources := self._leave():
+                close_blocking(resources, self.error)
+
+    async def cleanup(self) -> None:
+        """Close what the step created, newest first. Cancellation cannot cut this short."""
+        if not all(thread.done() for thread in self.stragglers):
+            late = asyncio.create_task(uninterrupted(self._cleanup_after_stragglers()))
+            _late_cleanups.add(late)
+            late.add_done_callback(_late_cleanups.discard)
+        elif resources := self._leave():
+            closing = close_noting(resources, self.error)
+            await (uninterrupted(closing) if closing_awaits(resources) else closing)
+
+    async def _cleanup_after_stragglers(self) -> None:
+        await asyncio.gather(*map(asyncio.wrap_future, self.stragglers), return_exceptions=True)
+        await self.cleanup()
+
+    def _leave(self) -> list[Resource]:
+        """Return what is now ours to close, oldest first."""
+        own = [] if self._container is None else self._container.take_all()
+        return self.host.release(self) + own
+
+    async def _until_stopped(self, work: Callable[..., Awaitable[T]], inputs: tuple[Any, ...]) -> T:
+        loop = asyncio.get_running_loop()
+
+        def expire() -> None:
+            if self._interrupt is not None and not scope.expired():
+                scope.reschedule(0)
+
+        try:
+            async with asyncio.timeout(self.timeout) as scope:
+                self._interrupt = lambda: loop.call_soon_threadsafe(expire)
+                self.poll()
+                return await work(*inputs)
+        except TimeoutError:
+            if scope.expired():
+                raise self._reason() from None
+            raise
+        finally:
+            self._interrupt = None
+
+    def stop(self) -> None:
+        """End the step because its session is closing. Safe from any thread."""
+        self._closed = self.alert = True
+        if (interrupt := self._interrupt) is not None:
+            interrupt()
+
+    def poll(self) -> None:
+        if self._closed or (self.deadline is not None and time.monotonic() >= self.deadline):
+            raise self._reason()
+
+    def expect_delay(self) -> None:
+        """The caller's own thread may block."""
+
+    def _reason(self) -> OpError:
+        if self._closed:
+            return CancelledError("the session was closed while the step ran")
+        return DeadlineExceededError(f"the step did not finish within its time-out of {self.timeout:g} s")
+
+
+class Host:
+    """What a session's steps share. Its resources close once it has closed and its last step has ended."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.resources = ResourceMgr()
+        self.closed = False
+        self.idle: Future[None] = Future()  # done once it is closed and no step runs
+        self.idle.set_running_or_notify_cancel()
+        self._steps: set[Step] = set()
+        self._lock = threading.RLock()
+
+    def admit(self, step: Step) -> None:
+        with self._lock:
+            self.check_open()
+            self._steps.add(step)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise FailedPreconditionError("the session is closed")
+
+    def release(self, step: Step | None = None) -> list[Resource]:
+        """Forget a step. Whoever leaves a closed session last gets its resources to close."""
+        with self._lock:
+            self._steps.discard(step)
+            if not self.closed or self._steps or self.idle.done():
+                return []
+            self.idle.set_result(None)
+            return self.resources.take_all()
+
+    def stop_steps(self) -> None:
+        with self._lock:
+            for step in self._steps:
+                step.stop()
+
+
+async def close_noting(resources: list[Resource], error: BaseException | None) -> None:
+    """Close resources. If the step had failed already, its own error stays the one that is raised."""
+    try:
+        await close_all(resources)
+    except Exception as failure:
+        if error is None:
+            raise
+        error.add_note(f"Closing a resource then failed too: {failure!r}")
+
+
+def close_blocking(resources: list[Resource], error: BaseException | None = None) -> None:
+    (run_blocking if closing_awaits(resources) else run_at_once)(close_noting(resources, error))
