@@ -72,7 +72,8 @@ class _Writer:
         function = self.reference(operation.function, getattr(operation.function, "__name__", "kernel"))
         line = f"{function}({', '.join(arguments)})"
         if operation.output_layout:
-            line = f"{', '.join(_grouped(list(map(self.name, operation.outputs)), operation.output_layout))} = {line}"
+            outputs = _grouped(list(map(self.name, operation.outputs)), operation.output_layout)
+            line = f"{', '.join(outputs)} = {line}"
         if finished := self.finished_by(operation):
             line += f"; del {', '.join(finished)}"
         self.lines += ["        if lane.alert: lane.poll()", f"        {line}  # {operation.name!a}"]

@@ -134,7 +134,7 @@ def bind(
         traceable=definition.traceable and all(callee.traceable for callee in callees),
         trusted=definition.trusted,
     )
-    if inspect.isclass(function):
+    if inspect.isclass(definition.implementation):
         if (node.name, definition) not in instances:
             instances[node.name, definition] = function(ctx)
         return _computing(operation, instances[node.name, definition], ctx)

@@ -45,7 +45,8 @@ def from_name(name: str) -> DType:
         return np.dtype(name)
     import ml_dtypes  # Slow to import, and few graphs need it.
 
-    return np.dtype(getattr(ml_dtypes, name))
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 @cache

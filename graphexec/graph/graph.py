@@ -61,7 +61,7 @@ class Graph:
         return name in self.dag
 
     def __iter__(self) -> Iterator[Node]:
-        return (node for _, node in self.dag.nodes(data="node"))
+        return (entry["node"] for entry in self.dag.nodes.values())
 
     def __len__(self) -> int:
         return len(self.dag)

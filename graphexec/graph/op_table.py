@@ -111,9 +111,8 @@ def _parse_attr(spec: str) -> AttrDef:
         raise InvalidArgumentError(f"cannot read the values in {spec!r}: {error}") from None
     if kind == "type":
         allowed = [dtypes.ALIASES.get(name, name) for name in allowed]
-    return AttrDef(
-        parts["name"], attr_type, default, tuple(allowed), parts["minimum"] and int(parts["minimum"])
-    )
+    minimum = int(parts["minimum"]) if parts["minimum"] else None
+    return AttrDef(parts["name"], attr_type, default, tuple(allowed), minimum)
 
 
 def _literal(node: ast.expr) -> Any:

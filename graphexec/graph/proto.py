@@ -23,8 +23,12 @@ def _pool() -> descriptor_pool.DescriptorPool:
     return pool
 
 
-@cache
 def __getattr__(name: str) -> Any:
+    return _message_class(name)
+
+
+@cache
+def _message_class(name: str) -> Any:
     try:
         return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"graphexec.{name}"))
     except KeyError:

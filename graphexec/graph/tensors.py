@@ -39,7 +39,7 @@ def from_proto(message: proto.Message) -> Array:
     check_size(shape, dtype)
     size = math.prod(shape)
     if content := message.tensor_content:
-        flat = _unpack_strings(content, size) if dtype == object else _unpack_numbers(content, size, dtype)
+        flat = _unpack_strings(content, size) if dtype.kind == "O" else _unpack_numbers(content, size, dtype)
     else:
         flat = _repeat_last(_listed_elements(message, dtype)[:size], size)
     flat.flags.writeable = False

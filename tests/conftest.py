@@ -1,0 +1,26 @@
+from contextlib import ExitStack
+
+import pytest
+
+import graphexec as gx
+from tests.graphs import Builder
+
+MODES = {"defaults": {}, "unfused": {"fuse": False}, "numpy": {"native": False}, "native": {"native": True}}
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    """The options for `gx.Session`, once for each way to run a graph."""
+    return MODES[request.param]
+
+
+@pytest.fixture
+def g():
+    return Builder()
+
+
+@pytest.fixture
+def open_session(mode):
+    """Open a session on a Builder's graph, once in each mode. It closes when the test ends."""
+    with ExitStack() as stack:
+        yield lambda builder, **options: stack.enter_context(gx.Session(builder.load(), **mode | options))
