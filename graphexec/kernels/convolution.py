@@ -59,5 +59,5 @@ def _convolution(correlate: Callable[[Tensor, Tensor, Sliding], Tensor]) -> Call
     return convolve
 
 
-kernel("Conv2D", "Conv3D")(_convolution(_grouped))
+convolve = kernel("Conv2D", "Conv3D")(_convolution(_grouped))
 kernel("DepthwiseConv2dNative")(_convolution(_depthwise))

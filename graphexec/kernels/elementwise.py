@@ -10,7 +10,7 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, require, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import STRING, DType, describe
-from graphexec.kernels.rules import broadcasting, check_broadcast, check_same_shape, in_float32
+from graphexec.kernels.rules import broadcasting, check_broadcast, check_same_shape, conjugate, in_float32
 
 UNARY = {
     "Abs": np.abs,
@@ -104,7 +104,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 @broadcasting
 def squared_difference(x: Tensor, y: Tensor) -> Tensor:
     difference = x - y
-    return difference * (np.conj(difference) if x.dtype.kind == "c" else difference)
+    return difference * conjugate(difference)
 
 
 @kernel("Rsqrt")

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, matmul
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import check_min_rank, check_rank
+from graphexec.kernels.rules import check_min_rank, check_rank, conjugate
 
 
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] != b.shape[-2]:
         raise InvalidArgumentError(
-            f"cannot multiply {describe(a)} by {describe(b)}: the inner sizes are {a.shape[-1]} and {b.shape[-2]}"
+            f"cannot multiply {describe(a)} by {describe(b)}: inner sizes are {a.shape[-1]} and {b.shape[-2]}"
         )
     return matmul(a, b)
 
@@ -27,7 +25,7 @@ def mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Te
 
 
 def adjoint(x: Tensor) -> Tensor:
-    return (np.conj(x) if x.dtype.kind == "c" else x).swapaxes(-1, -2)
+    return conjugate(x).swapaxes(-1, -2)
 
 
 @kernel("BatchMatMulV2", "BatchMatMulV3")

@@ -54,10 +54,16 @@ def fused_batch_norm(
         mean, variance, unbiased = _moments(x)
         pairs = zip(running, (mean, unbiased), strict=True)
         running = [_moving_average(old, new, exponential_avg_factor) for old, new in pairs]
-    y = (x - mean) * (scale / np.sqrt(widened(variance) + epsilon)) + offset
+    y = normalized(x, scale, offset, mean, variance, epsilon)
     statistics = [each.astype(scale.dtype, copy=False) for each in (*running, mean, variance)]
     unused = [np.zeros((), scale.dtype)] * (len(ctx.output_types) - 5)
     return in_format(y.astype(image.dtype, copy=False), data_format), *statistics, *unused
+
+
+def normalized(
+    x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, epsilon: float
+) -> Tensor:
+    return (x - mean) * (scale / np.sqrt(widened(variance) + epsilon)) + offset
 
 
 def _moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -60,6 +60,10 @@ def along(axis: int, index: int | slice) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index, ...)
 
 
+def conjugate(x: Tensor) -> Tensor:
+    return np.conj(x) if x.dtype.kind == "c" else x
+
+
 def check_broadcast(tensors: Sequence[Tensor]) -> None:
     check_size(np.broadcast_shapes(*(x.shape for x in tensors)), tensors[-1].dtype)
 
