@@ -6,7 +6,7 @@ import numpy as np
 
 from graphexec.framework.primitives import Tensor, reduce
 from graphexec.framework.registry import kernel
-from graphexec.kernels.rules import check_min_rank, check_same_shape, conjugate, in_float32
+from graphexec.kernels.rules import check_min_rank, check_same_shape, in_float32
 from graphexec.kernels.sliding import channels_last
 
 
@@ -20,14 +20,14 @@ def relu_grad(gradients: Tensor, features: Tensor) -> Tensor:
 @in_float32
 def sigmoid_grad(y: Tensor, dy: Tensor) -> Tensor:
     check_same_shape(y, dy)
-    return dy * conjugate(y * (1 - y))
+    return dy * y * (1 - y)
 
 
 @kernel("TanhGrad")
 @in_float32
 def tanh_grad(y: Tensor, dy: Tensor) -> Tensor:
     check_same_shape(y, dy)
-    return dy * conjugate(1 - y * y)
+    return dy * (1 - y * y)
 
 
 @kernel("BiasAddGrad")

@@ -18,7 +18,7 @@ from graphexec.kernels.strings import check_text_size, map_elements
 
 # Python's own parsers take more than TensorFlow's do, such as underscores.
 _INTEGER = re.compile(rb"([+-]?)0*([1-9]\d{0,19}|0)")
-_DECIMAL = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
+_DECIMAL = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan(\(\w*\))?)", re.IGNORECASE)
 _HEXADECIMAL = re.compile(rb"[+-]?0x([\da-f]+(\.[\da-f]*)?|\.[\da-f]+)(p[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -78,7 +78,7 @@ def _parse_integer(allowed: range, text: bytes) -> int:
 def _parse_float64(text: bytes) -> float:
     text = text.strip()
     if _DECIMAL.fullmatch(text):
-        return float(text)
+        return float(text.partition(b"(")[0])
     if not _HEXADECIMAL.fullmatch(text):
         raise InvalidArgumentError(f"{text[:100]!r} is not a number")
     try:

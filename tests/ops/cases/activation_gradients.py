@@ -1,0 +1,13 @@
+from tests.ops.declare import SPECIAL, floats, op
+
+CASES = [
+    *(each(floats(2, 3), floats(2, 3)) for each in (op.ReluGrad, op.SigmoidGrad, op.TanhGrad)),
+    *(each(floats(2, 3), floats(2)) for each in (op.ReluGrad, op.SigmoidGrad, op.TanhGrad)),
+    op.ReluGrad(SPECIAL, SPECIAL[::-1]),
+    op.SigmoidGrad(floats(3, dtype="complex64"), floats(3, dtype="complex64")),
+    op.TanhGrad(floats(3, dtype="complex64"), floats(3, dtype="complex64")),
+    op.BiasAddGrad(floats(2, 3, 4)),
+    op.BiasAddGrad(floats(2, 3, 4, 2), data_format="NCHW"),
+    op.BiasAddGrad(floats(0, 3)),
+    op.BiasAddGrad(floats(3)),
+]

@@ -1,0 +1,35 @@
+import numpy as np
+
+from tests.ops.declare import SPECIAL, bools, floats, ints, op, strings
+
+UNARY = [op.Abs, op.Ceil, op.Cos, op.Erf, op.Exp, op.Floor, op.IsFinite, op.IsInf, op.IsNan, op.Log]
+UNARY += [op.Neg, op.Rsqrt, op.Sin, op.Sqrt, op.Square, op.Tanh]
+BINARY = [op.Add, op.AddV2, op.Equal, op.Greater, op.GreaterEqual, op.Less, op.LessEqual, op.Maximum]
+BINARY += [op.Minimum, op.Mul, op.NotEqual, op.SquaredDifference, op.Sub]
+DIVISIONS = [op.Div, op.FloorDiv, op.FloorMod]
+
+CASES = [
+    *(each(x) for each in UNARY for x in (floats(2, 3), SPECIAL)),
+    *(each(floats(2, 1), floats(3)) for each in [*BINARY, *DIVISIONS, op.RealDiv, op.Pow]),
+    *(each(SPECIAL[:, None], SPECIAL) for each in [*BINARY, *DIVISIONS, op.RealDiv, op.Pow]),
+    *(each(ints(6), ints()) for each in BINARY),
+    *(each(np.int32([7, -7, 6]), np.int32([[2], [-2]])) for each in DIVISIONS),
+    *(each(ints(2), np.int32([1, 0])) for each in DIVISIONS),
+    op.Add(strings(b"a\0"), strings(b"b\0")),
+    op.AddV2(floats(2), floats(3)),
+    op.AddN([floats(2), floats(2), floats(2)]),
+    op.AddN([floats(2), floats(1)]),
+    op.Pow(ints(4), ints(4, low=0, high=5)),
+    op.Pow(ints(2), np.int32(-1)),
+    op.Equal(strings(["a", "b"]), strings("a")),
+    op.Equal(ints(2), ints(3), incompatible_shape_error=False),
+    op.NotEqual(ints(2), ints(3), incompatible_shape_error=False),
+    op.LogicalNot(bools(4)),
+    op.LogicalAnd(bools(4, 1), bools(4)),
+    op.LogicalOr(bools(4, 1), bools(4)),
+    *(op.Select(bools(*shape), floats(3, 2), floats(3, 2)) for shape in ([], [3], [3, 2], [2])),
+    op.SelectV2(bools(3, 1), floats(2), floats()),
+    *(op.Cast(floats(6), DstT=name) for name in ("int32", "bool", "float16", "bfloat16", "complex64")),
+    op.Cast(np.int32([300, -1]), DstT="uint8"),
+    op.Cast(floats(3, dtype="complex64"), DstT="float32"),
+]

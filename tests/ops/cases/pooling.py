@@ -1,0 +1,19 @@
+from tests.ops.declare import floats, ints, op
+
+FLAT = {"ksize": [1, 2, 3, 1], "strides": [1, 2, 1, 1]}
+SOLID = {"ksize": [1, 2, 2, 1, 1], "strides": [1, 1, 2, 1, 1]}
+PADDINGS = ["SAME", "VALID"]
+
+CASES = [
+    *(each(floats(1, 5, 4, 2), padding=pad, **FLAT) for each in (op.MaxPool, op.AvgPool) for pad in PADDINGS),
+    *(each(floats(1, 3, 3, 2, 1), padding="SAME", **SOLID) for each in (op.MaxPool3D, op.AvgPool3D)),
+    op.MaxPool(floats(1, 3, 3, 1), padding="EXPLICIT", explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0], **FLAT),
+    op.MaxPool(ints(1, 3, 3, 1, high=-1), padding="SAME", **FLAT),
+    op.AvgPool(floats(3, 3, 1), padding="SAME", **FLAT),
+]
+
+
+def generate(rng):
+    image, window, strides = ([1, rng.randint(1, most), rng.randint(1, most), 1] for most in (7, 3, 3))
+    for each in (op.MaxPool, op.AvgPool):
+        yield each(floats(*image), ksize=window, strides=strides, padding=rng.choice(PADDINGS))
