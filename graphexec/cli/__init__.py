@@ -1,0 +1,26 @@
+"""The `graphexec` command. Each subcommand is a function in a module of its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App
+from rich.text import Text
+
+from graphexec import __version__
+from graphexec.cli import run
+from graphexec.cli.terminal import show
+from graphexec.errors import OpError
+
+app = App(name="graphexec", help="Run TensorFlow graphs without TensorFlow.", version=__version__)
+app.command(run.run)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. An OpError is a message and the status 1, not a traceback."""
+    try:
+        app(arguments)
+    except OpError as error:
+        show(Text.assemble((type(error).__name__, "bold red"), f": {error}"), stderr=True)
+        sys.exit(1)
