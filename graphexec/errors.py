@@ -24,7 +24,10 @@ class OpError(Exception):
     def __str__(self) -> str:
         if self.node is None:
             return self.message
-        return f"{', in '.join([f'{self.op} {self.node!r}', *self.callers])}: {self.message}"
+        places = [f"{self.op} {self.node!r}", *self.callers]
+        if len(places) > 12:  # Recursion can go thousands deep.
+            places[5:-5] = [f"{len(places) - 10:,} more calls"]
+        return f"{', in '.join(places)}: {self.message}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message,), self.__dict__

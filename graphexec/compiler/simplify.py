@@ -15,6 +15,7 @@ from graphexec.compiler.program import Program
 from graphexec.framework.current import Effect
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
+from graphexec.graph.tensors import read_only
 from graphexec.limits import limit_memory, memory_limit
 
 # A larger array is cheaper to make when needed than to keep.
@@ -91,7 +92,7 @@ def fold_constants(program: Program) -> Program:
             if (values := _evaluate(operation, constants)) is None:
                 operations.append(operation)
             else:
-                constants.update(zip(operation.outputs, map(_read_only, values), strict=True))
+                constants.update(zip(operation.outputs, map(read_only, values), strict=True))
                 folded.add(operation.name)
     return replace(program, operations=tuple(operations), constants=constants)
 
@@ -107,13 +108,6 @@ def _evaluate(operation: Operation, constants: dict[Output, Any]) -> Sequence[An
         return operation.call([constants[tensor] for tensor in operation.inputs])
     except Exception:
         return None
-
-
-def _read_only(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.flags.writeable:
-        value = value.view()
-        value.flags.writeable = False
-    return value
 
 
 def drop_unused(program: Program) -> Program:

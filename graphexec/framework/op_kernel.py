@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,17 +56,20 @@ class NodeContext:
         expected = self.output_types[index]
         if dtypes.is_opaque(expected):
             return value
-        mismatch = (
+        # The kernel may keep the array. Being read-only, it is copied before a caller gets it.
+        if not hasattr(value, "dtype") or expected == dtypes.STRING:
+            with suppress(InvalidArgumentError):
+                return tensors.read_only(tensors.convert(value, expected))
+        elif value.dtype == dtypes.storage(expected):
+            return tensors.read_only(value)
+        raise InternalError(
             f"output {index} must be {dtypes.name_of(expected)}, but the kernel gave {dtypes.describe(value)}"
         )
-        if hasattr(value, "dtype") and expected != dtypes.STRING:
-            if value.dtype != dtypes.storage(expected):
-                raise InternalError(mismatch)
-            return value
-        try:
-            return tensors.convert(value, expected)
-        except InvalidArgumentError:
-            raise InternalError(mismatch) from None
+
+    def guarded_inputs(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return the inputs as read-only views, since the caller and other nodes hold them too."""
+        pairs = zip(inputs, self.input_types, strict=True)
+        return [value if dtypes.is_opaque(dtype) else tensors.read_only(value) for value, dtype in pairs]
 
 
 class OpKernelContext:
@@ -74,7 +78,7 @@ class OpKernelContext:
     def __init__(self, node: NodeContext, inputs: Sequence[Any]) -> None:
         self._node = node
         self._outputs = [_UNSET] * len(node.output_types)
-        self.inputs = inputs
+        self.inputs = node.guarded_inputs(inputs)
 
     @property
     def resources(self) -> ResourceMgr:

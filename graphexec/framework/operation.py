@@ -136,13 +136,24 @@ def bind(
     )
     if inspect.isclass(definition.implementation):
         if (node.name, definition) not in instances:
-            instances[node.name, definition] = function(ctx)
+            instances[node.name, definition] = _construct(function, ctx)
         return _computing(operation, instances[node.name, definition], ctx)
     keywords = {name: ctx if name == "ctx" else ctx.attr(name) for name in _wanted(definition, ctx)}
     operation = replace(operation, keywords=keywords)
     if definition.trusted:
         return operation
-    return operation.wrapped(after=lambda outputs: [ctx.checked_output(*pair) for pair in enumerate(outputs)])
+    return operation.wrapped(
+        ctx.guarded_inputs, lambda outputs: [ctx.checked_output(*pair) for pair in enumerate(outputs)]
+    )
+
+
+def _construct(kernel_class: Callable[[NodeContext], Any], ctx: NodeContext) -> Any:
+    try:
+        return kernel_class(ctx)
+    except Exception as error:
+        if not isinstance(error, errors.OpError):
+            error.add_note(f"{_NOTE}{ctx.node.op} {ctx.node.name!r}")
+        raise
 
 
 def _wanted(definition: KernelDef, ctx: NodeContext) -> list[str]:

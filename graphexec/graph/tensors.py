@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -105,6 +106,14 @@ def to_proto(array: Array) -> proto.Message:
     return message
 
 
+def read_only(value: Any) -> Any:
+    """Return an array as a view that cannot be written to, and any other value as it is."""
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
 def convert(value: Any, dtype: DType | None = None) -> Any:
     """Return `value` as a tensor of `dtype`, or of the type that NumPy would give it.
 
@@ -132,11 +141,27 @@ def _as_strings(array: Array) -> Array:
     if strays := [kind.__name__ for kind in kinds if not issubclass(kind, str | bytes | bytearray)]:
         raise InvalidArgumentError(f"expected strings, but got {strays[0]}")
     items = (item.encode() if isinstance(item, str) else bytes(item) for item in array.flat)
-    return np.fromiter(items, object, array.size).reshape(array.shape)
+    try:
+        return np.fromiter(items, object, array.size).reshape(array.shape)
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"a string is not valid text, so give it as bytes: {error}") from None
+
+
+def _as_numbers(array: Array, dtype: DType) -> Array:
+    """Unbox an object array. NumPy makes one for None, and for an integer beyond 64 bits."""
+    for item in array.flat:
+        if (
+            not isinstance(item, int | float | complex | np.number | np.bool_)
+            or np.asarray(item).dtype.hasobject
+        ):
+            raise InvalidArgumentError(f"expected {dtype}, but got {reprlib.repr(item)}")
+    return np.array(array.tolist()).reshape(array.shape)
 
 
 def _cast_exactly(array: Array, dtype: DType) -> Array:
-    if array.dtype.kind in "OSUMm" or (array.dtype.kind == "c" and dtype.kind != "c"):
+    if array.dtype.kind == "O":
+        array = _as_numbers(array, dtype)
+    if array.dtype.kind in "OSUMm" or array.dtype.names or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise InvalidArgumentError(f"expected {dtype}, but got {dtypes.describe(array)}")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)

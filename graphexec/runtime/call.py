@@ -50,7 +50,8 @@ class Call:
     def run_sync(self, values: Sequence[Any], timeout: float | None = None) -> Any:
         if timeout is None and (results := self._shortcut(values)) is not None:
             return self.pack(results)
-        if self._region is None:
+        # A time-out must release the caller even from a user's function that blocks.
+        if self._region is None or (timeout is not None and not self.plan.trusted):
             return run_blocking(self.run(values, timeout))
         inputs = self._inputs(values)
         return self._results(Step(self.host, timeout).run_sync(self._region.run, *inputs), inputs)

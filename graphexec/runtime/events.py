@@ -9,13 +9,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
-import numpy as np
-
 from graphexec.compiler.program import Program
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.current import Effect, Function
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Node
+from graphexec.graph.tensors import read_only
 from graphexec.runtime.lanes import Pacer
 from graphexec.runtime.loops import uninterrupted
 from graphexec.runtime.scheduler import compute
@@ -112,16 +111,10 @@ def _reporting(operation: Operation) -> Operation:
 
     async def report(*inputs: Any) -> Sequence[Any]:
         outputs = await compute(operation, pacer, inputs)
-        await _stream.get().send(
-            Event("result", operation.name, _path.get(), tuple(map(_read_only, outputs)))
-        )
+        await _stream.get().send(Event("result", operation.name, _path.get(), tuple(map(read_only, outputs))))
         return outputs
 
     return operation.running(report, awaits=True, effect=Effect.WRITES, traceable=False)
-
-
-def _read_only(value: Any) -> Any:
-    return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
 
 def _counting_turns(operation: Operation) -> Operation:

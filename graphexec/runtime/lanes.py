@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from graphexec.framework.current import Effect, current_lane, current_step
 from graphexec.framework.operation import Operation
@@ -98,7 +98,9 @@ class Pacer:
 
     async def run(self, work: Callable[[], T], inputs: Sequence[Any]) -> T:
         size = max(sum(getattr(value, "nbytes", 0) for value in inputs), _SMALL_BYTES)
-        if self.may_stay and self.seconds * max(size / self.size, 1) < BRIEF_SECONDS:
+        is_brief = self.may_stay and self.seconds * max(size / self.size, 1) < BRIEF_SECONDS
+        # A user's function may block this time, and only on a worker can a time-out leave it behind.
+        if is_brief and (self.trusted or running_step().deadline is None):
             until = time.perf_counter() + BUDGET_SECONDS if self.restartable else math.inf
             token = current_lane.set(_InPlace(running_step(), until))
             try:
@@ -126,17 +128,31 @@ async def on_worker(work: Callable[[], T], polls: bool = True) -> T:
     lane = _Worker(step)
     context = copy_context()
     context.run(current_lane.set, lane)
-    thread = _workers().submit(context.run, work)
+    thread = _workers().submit(context.run, _outcome, work)
     try:
-        return await asyncio.wrap_future(thread)
+        result, error = await asyncio.wrap_future(thread)
     except asyncio.CancelledError:
         lane.abandoned = True
         if not thread.cancel():
             if step is not None:
                 step.stragglers.append(thread)
-            stopped = asyncio.gather(asyncio.wrap_future(thread), return_exceptions=True)
-            await uninterrupted(asyncio.wait([stopped], timeout=None if polls else _PATIENCE_SECONDS))
+            stopped = asyncio.wrap_future(thread)
+            try:
+                await uninterrupted(asyncio.wait([stopped], timeout=None if polls else _PATIENCE_SECONDS))
+            finally:
+                stopped.cancel()  # The thread may outlive this loop, and must not call back into it.
         raise
+    if error is not None:
+        raise error
+    return cast(T, result)
+
+
+def _outcome(work: Callable[[], T]) -> tuple[Any, BaseException | None]:
+    """Carry an exception as a value: asyncio's futures remake a TimeoutError, and hang on StopIteration."""
+    try:
+        return work(), None
+    except BaseException as error:
+        return None, error
 
 
 @cache

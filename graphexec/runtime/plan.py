@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from graphexec.compiler.inline import inline_calls
 from graphexec.compiler.program import Binder, Program
 from graphexec.compiler.simplify import simplify
 from graphexec.compiler.support import refuse_missing_ops
+from graphexec.errors import ResourceExhaustedError
 from graphexec.framework.current import Effect
 from graphexec.framework.primitives import backend
 from graphexec.graph.attrs import FunctionRef
@@ -26,6 +28,9 @@ from graphexec.runtime.region import Region
 from graphexec.runtime.scheduler import Schedule, Unit, run_node
 from graphexec.runtime.step import Host
 
+MAX_RECURSION = 1000
+_depth: ContextVar[int] = ContextVar("depth", default=0)
+
 
 class Plan:
     """A function that is ready to run: as one region if it awaits nothing, else as a schedule."""
@@ -36,11 +41,13 @@ class Plan:
         self.output_types = output_types
         # Until it is finished, only a recursive call can see a plan, and must assume the worst.
         self.awaits, self.effect, self.traceable, self.trusted = True, Effect.WRITES, False, False
+        self.finished = self.recursive = False
         self.regions: list[Region] = []
         self.callees: list[Any] = []
         self._schedule: Schedule | None = None
 
     def finish(self, program: Program, host: Host) -> None:
+        self.finished = True
         operations = program.operations
         self.callees = [callee for operation in operations for callee in operation.callees]
         self.effect = max((operation.effect for operation in operations), default=Effect.PURE)
@@ -52,6 +59,7 @@ class Plan:
             return
         parts, order = (partition.around_awaits if host.options.fuse else partition.each_node)(program)
         self._schedule = Schedule(program, [self._unit(part, host) for part in parts], order)
+        self._schedule.forks |= self.recursive  # A task has a stack of its own, so Python's is no limit.
 
     def _unit(self, part: Program, host: Host) -> Unit:
         first = part.operations[0]
@@ -63,7 +71,16 @@ class Plan:
     async def __call__(self, *inputs: Any) -> Sequence[Any]:
         if self._schedule is None:
             return await self.regions[0].run_async(inputs)
-        return await self._schedule.run(inputs)
+        return await (self._recurse(self._schedule, inputs) if self.recursive else self._schedule.run(inputs))
+
+    async def _recurse(self, schedule: Schedule, inputs: Sequence[Any]) -> Sequence[Any]:
+        if _depth.get() >= MAX_RECURSION:
+            raise ResourceExhaustedError(f"{self.name!r} called itself more than {MAX_RECURSION:,} deep")
+        token = _depth.set(_depth.get() + 1)
+        try:
+            return await schedule.run(inputs)
+        finally:
+            _depth.reset(token)
 
     def sync(self, *inputs: Any) -> Sequence[Any]:
         region = self.regions[0]
@@ -115,6 +132,8 @@ class Planner:
                 self.graph.producer,
             )
             plans[function].finish(self._compile(function, binder, watch), self.host)
+        elif not plans[function].finished:
+            plans[function].recursive = True
         return plans[function]
 
     def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:

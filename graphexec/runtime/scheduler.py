@@ -8,6 +8,7 @@ last reader has taken it. If a unit fails the others are cancelled and awaited, 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from typing import Any
 
 from graphexec.compiler.partition import Dependencies
 from graphexec.compiler.program import Program
+from graphexec.errors import CancelledError
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
-from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.lanes import BUDGET_SECONDS, Pacer
+from graphexec.runtime.loops import uninterrupted
 
 
 async def run_node(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -26,6 +29,10 @@ async def run_node(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) ->
         return await compute(operation, pacer, inputs)
     except Exception as error:
         raise operation.blame(error, inputs)  # noqa: B904  (blame sets the cause)
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        raise operation.blame(CancelledError("it awaited something that was cancelled")) from error
 
 
 def compute(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) -> Awaitable[Sequence[Any]]:
@@ -60,7 +67,7 @@ class Schedule:
 
 
 class _Dispatch:
-    """One run."""
+    """One run. It has no TaskGroup, which before Python 3.13 can leave its caller marked as cancelled."""
 
     def __init__(self, schedule: Schedule, inputs: Sequence[Any]) -> None:
         self.schedule = schedule
@@ -68,26 +75,54 @@ class _Dispatch:
         self.values.update(zip(schedule.program.arguments, inputs, strict=True))
         self.readers = dict(schedule.readers)
         self.waits_for = list(schedule.waits_for)
-        self.tasks = asyncio.TaskGroup()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.stopping = False
+        self.failure: BaseException | None = None
 
     async def run(self) -> None:
         if not self.schedule.forks:
             return await self.follow(self.schedule.first)
+        self.ended = asyncio.Event()
+        for index in self.schedule.first:
+            self.fork(index)
         try:
-            async with self.tasks:
-                for index in self.schedule.first:
-                    self.tasks.create_task(self.follow([index]))
-            return None
-        except BaseExceptionGroup as failures:
-            first = failures.exceptions[0]
-        raise first
+            await self.ended.wait()
+        finally:
+            await self.stop()
+        if self.failure is not None:
+            raise self.failure
+        return None
+
+    def fork(self, index: int) -> None:
+        task = asyncio.create_task(self.follow([index]))
+        self.tasks.add(task)
+        task.add_done_callback(self.join)
+
+    def join(self, task: asyncio.Task[None]) -> None:
+        self.tasks.remove(task)
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if error is not None and not self.stopping:
+            self.failure, self.stopping = error, True
+        if self.stopping or not self.tasks:
+            self.ended.set()
+
+    async def stop(self) -> None:
+        self.stopping = True
+        for task in self.tasks:
+            task.cancel()
+        if self.tasks:
+            await uninterrupted(asyncio.wait(list(self.tasks)))
 
     async def follow(self, ready: list[int]) -> None:
         """Run a unit, then whatever that makes ready."""
-        while ready:
+        pause_at = time.perf_counter() + BUDGET_SECONDS
+        while ready and not self.stopping:
+            if time.perf_counter() > pause_at:  # Brief units never suspend, and a chain of them adds up.
+                await asyncio.sleep(0)
+                pause_at = time.perf_counter() + BUDGET_SECONDS
             index, *others = ready
             for other in others:
-                self.tasks.create_task(self.follow([other]))
+                self.fork(other)
             unit = self.schedule.units[index]
             self.give(unit.outputs, await unit.run(self.take(unit.inputs)))
             ready = self.released_by(index)

@@ -21,7 +21,7 @@ from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import uninterrupted
 from graphexec.runtime.options import Options
 from graphexec.runtime.plan import Planner
-from graphexec.runtime.step import Host, close_blocking, close_noting
+from graphexec.runtime.step import Host, close_awaiting, close_blocking
 
 Fetches: TypeAlias = str | Sequence[str] | Mapping[Any, str]
 Feeds: TypeAlias = Mapping[str, Any] | None
@@ -37,6 +37,12 @@ class _Request(NamedTuple):
     fetches: tuple[str, ...]
     feeds: tuple[str, ...]
     targets: tuple[str, ...]
+
+    def names(self) -> list[str]:
+        names = [*self.fetches, *self.feeds, *self.targets]
+        if strays := [name for name in names if not isinstance(name, str)]:
+            raise InvalidArgumentError(f"fetches, feeds and targets are given by name, not as {strays[0]!r}")
+        return names
 
 
 class Session:
@@ -96,8 +102,9 @@ class Session:
         """
         feeds = _mapping(feeds)
         request = _request(fetches, feeds, targets)
-        call = self._calls.get(request) or await on_worker(lambda: self._plan(request), polls=False)
-        return await call.run(list(feeds.values()), timeout)
+        values = list(feeds.values())  # The caller may reuse its dict while we plan.
+        call = self._planned(request) or await on_worker(lambda: self._plan(request), polls=False)
+        return await call.run(values, timeout)
 
     def run_sync(
         self,
@@ -132,7 +139,14 @@ class Session:
 
     def _call(self, fetches: Fetches, feeds: Iterable[str], targets: Iterable[str]) -> Call:
         request = _request(fetches, feeds, targets)
-        return self._calls.get(request) or self._plan(request)
+        return self._planned(request) or self._plan(request)
+
+    def _planned(self, key: tuple[Any, ...]) -> Call | None:
+        try:
+            return self._calls.get(key)
+        except TypeError:  # Something in it is unhashable, and so is no name.
+            _Request(*key).names()
+            raise
 
     def _plan(self, key: tuple[Any, ...]) -> Call:
         self._host.check_open()
@@ -144,10 +158,7 @@ class Session:
             return self._calls[key]
 
     def _new_call(self, request: _Request) -> Call:
-        names = [*request.fetches, *request.feeds, *request.targets]
-        if strays := [name for name in names if not isinstance(name, str)]:
-            raise InvalidArgumentError(f"fetches, feeds and targets are given by name, not as {strays[0]!r}")
-        graph = expose(self.graph, [Output.parse(name).node for name in names])
+        graph = expose(self.graph, [Output.parse(name).node for name in request.names()])
         feeds = [_spec(graph, name) for name in request.feeds]
         targets = [Output.parse(name).node for name in request.targets]
         step = cut(graph, feeds, [_fetched(graph, name) for name in request.fetches], targets)
@@ -164,14 +175,14 @@ class Session:
         """Refuse new steps, give the running ones `grace` seconds, cancel the rest, and await them."""
         self._host.closed = True
         self._calls = {}
-        resources = self._host.release()
+        await close_awaiting(self._host.release())
         idle = asyncio.wrap_future(self._host.idle)
         try:
             if grace and not idle.done():
                 await asyncio.wait([idle], timeout=grace)
         finally:
             self._host.stop_steps()
-            await uninterrupted(asyncio.gather(idle, close_noting(resources, None)))
+            await uninterrupted(idle)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -100,27 +101,32 @@ class Step:
             self.error = error
             raise
         finally:
-            if resources := self._leave():
-                close_blocking(resources, self.error)
+            try:
+                if self._container is not None:
+                    close_blocking(self._container.take_all(), self.error)
+            finally:
+                if resources := self.host.release(self):
+                    close_blocking(resources, self.error)
 
     async def cleanup(self) -> None:
         """Close what the step created, newest first. Cancellation cannot cut this short."""
         if not all(thread.done() for thread in self.stragglers):
-            late = asyncio.create_task(uninterrupted(self._cleanup_after_stragglers()))
+            late = asyncio.create_task(self._cleanup_after_stragglers())
             _late_cleanups.add(late)
             late.add_done_callback(_late_cleanups.discard)
-        elif resources := self._leave():
-            closing = close_noting(resources, self.error)
-            await (uninterrupted(closing) if closing_awaits(resources) else closing)
+            return
+        try:
+            if self._container is not None:
+                await close_awaiting(self._container.take_all(), self.error)
+        finally:
+            if resources := self.host.release(self):
+                await close_awaiting(resources, self.error)
 
     async def _cleanup_after_stragglers(self) -> None:
-        await asyncio.gather(*map(asyncio.wrap_future, self.stragglers), return_exceptions=True)
+        returned = asyncio.gather(*map(asyncio.wrap_future, self.stragglers))
+        with suppress(asyncio.CancelledError):  # From a loop that is shutting down, and waits for us.
+            await uninterrupted(returned)
         await self.cleanup()
-
-    def _leave(self) -> list[Resource]:
-        """Return what is now ours to close, oldest first."""
-        own = [] if self._container is None else self._container.take_all()
-        return self.host.release(self) + own
 
     async def _until_stopped(self, work: Callable[..., Awaitable[T]], inputs: tuple[Any, ...]) -> T:
         loop = asyncio.get_running_loop()
@@ -167,8 +173,9 @@ class Host:
         self.options = options
         self.resources = ResourceMgr()
         self.closed = False
-        self.idle: Future[None] = Future()  # done once it is closed and no step runs
+        self.idle: Future[None] = Future()  # done once its last step has ended and its resources have closed
         self.idle.set_running_or_notify_cancel()
+        self._released = False
         self._steps: set[Step] = set()
         self._lock = threading.RLock()
 
@@ -185,15 +192,25 @@ class Host:
         """Forget a step. Whoever leaves a closed session last gets its resources to close."""
         with self._lock:
             self._steps.discard(step)
-            if not self.closed or self._steps or self.idle.done():
+            if not self.closed or self._steps or self._released:
                 return []
-            self.idle.set_result(None)
-            return self.resources.take_all()
+            self._released = True
+            return [_Signal(self.idle), *self.resources.take_all()]
 
     def stop_steps(self) -> None:
         with self._lock:
             for step in self._steps:
                 step.stop()
+
+
+class _Signal(Resource):
+    """Placed before other resources, it says when all of them have closed."""
+
+    def __init__(self, future: Future[None]) -> None:
+        self._future = future
+
+    def close(self) -> None:
+        self._future.set_result(None)
 
 
 async def close_noting(resources: list[Resource], error: BaseException | None) -> None:
@@ -204,6 +221,11 @@ async def close_noting(resources: list[Resource], error: BaseException | None) -
         if error is None:
             raise
         error.add_note(f"Closing a resource then failed too: {failure!r}")
+
+
+async def close_awaiting(resources: list[Resource], error: BaseException | None = None) -> None:
+    closing = close_noting(resources, error)
+    await (uninterrupted(closing) if closing_awaits(resources) else closing)
 
 
 def close_blocking(resources: list[Resource], error: BaseException | None = None) -> None:
