@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_tools import protoc
 
 SCHEMAS = Path(__file__).parent
@@ -24,6 +25,20 @@ def compile_protos() -> bytes:
         if protoc.main(["protoc", f"-I{SCHEMAS}", "--include_imports", f"-o{output}", *files]):
             sys.exit("protoc failed")
         return output.read_bytes()
+
+
+def meaning(name: str, content: bytes) -> object:
+    """Return what a derived file says, without the order and defaults that vary between protoc releases."""
+    if not name.endswith(".binpb"):
+        return content
+    descriptors = FileDescriptorSet.FromString(content)
+    descriptors.DiscardUnknownFields()
+    messages = [message for file in descriptors.file for message in file.message_type]
+    for message in messages:
+        messages.extend(message.nested_type)
+        for field in message.field:
+            field.ClearField("json_name")
+    return {file.name: file for file in descriptors.file}
 
 
 def read_tensorflow_ops() -> str:
@@ -50,7 +65,7 @@ def main() -> None:
     for name, content in derived.items():
         if not arguments.check:
             (GENERATED / name).write_bytes(content)
-        elif (GENERATED / name).read_bytes() != content:
+        elif meaning(name, (GENERATED / name).read_bytes()) != meaning(name, content):
             sys.exit(f"{name} is out of date: run `make schemas`")
 
 
