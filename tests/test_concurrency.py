@@ -1,0 +1,126 @@
+"""Overlap within a step, many steps at once, and living with event loops."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import uvloop
+
+import graphexec as gx
+from tests.probes import Gate, custom, endless_loop
+
+
+async def later(x):
+    await asyncio.sleep(0)
+    return x
+
+
+async def test_kernels_in_separate_branches_wait_at_the_same_time(g, open_session):
+    barrier = asyncio.Barrier(2)
+
+    async def meet(x):
+        await barrier.wait()
+        return x
+
+    x = g.placeholder("x")
+    y = g.AddV2(custom(g, meet, g.Neg(x)), custom(g, meet, g.Mul(x, 3)))
+    assert await open_session(g).run(y, {"x": 2}, timeout=30) == 4
+
+
+async def test_a_waiting_branch_does_not_hold_up_the_rest_of_another(g, open_session):
+    gate = Gate()
+
+    async def open_gate(x):
+        gate.opened.set()
+        return x
+
+    fetches = [g.Neg(custom(g, gate.wait, 1.0)), custom(g, open_gate, g.Neg(custom(g, later, 2.0)))]
+    assert await open_session(g).run(fetches, timeout=30) == [-1, -2]
+
+
+async def test_a_thousand_concurrent_runs_get_their_own_answers(g, open_session):
+    barrier = asyncio.Barrier(1000)
+
+    class Memo(gx.Resource):
+        def __init__(self, value):
+            self.value = value
+
+    async def remember(x, *, ctx):
+        ctx.step_container.lookup_or_create(Memo, "memo", lambda: Memo(x))
+        await barrier.wait()
+        return ctx.step_container.lookup(Memo, "memo").value
+
+    x = g.placeholder("x", "int32")
+    y = g.AddV2(custom(g, remember, x), x)
+    session = open_session(g)
+    results = await asyncio.gather(*(session.run(y, {"x": i}, timeout=60) for i in range(1000)))
+    assert results == list(range(0, 2000, 2))
+
+
+def test_threads_with_loops_of_their_own_share_a_session(g, open_session):
+    y = g.Neg(custom(g, later, g.placeholder("x")))
+    session = open_session(g)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda i: asyncio.run(session.run(y, {"x": i})), range(20))
+    assert list(results) == [-i for i in range(20)]
+
+
+async def test_the_event_loop_runs_while_a_kernel_blocks(g, open_session):
+    loop, answered = asyncio.get_running_loop(), threading.Event()
+
+    def ask_the_loop(x):
+        loop.call_soon_threadsafe(answered.set)
+        return answered.wait(10)
+
+    y = custom(g, ask_the_loop, False)
+    assert await open_session(g).run(y)
+
+
+async def test_the_event_loop_runs_during_a_loop_that_was_short_before(g, open_session):
+    y = endless_loop(g, g.placeholder("x"))
+    step = open_session(g).bind(y, ["x"]).with_options(timeout=10)
+    assert [await step(-1) for _ in range(5)] == [-1] * 5
+    run = asyncio.create_task(step(0))
+    for _ in range(5):
+        await asyncio.sleep(0.002)
+    assert run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_run_sync_works_inside_a_loop(g, open_session, run):
+    y = g.Neg(custom(g, later, 2.0))
+    session = open_session(g)
+
+    async def main():
+        return [session.run_sync(y), await session.run(y)]
+
+    assert run(main()) == [-2, -2]
+
+
+def test_a_kernel_may_call_run_sync(g, open_session):
+    async def nested(x):
+        return session.run_sync(inner)
+
+    inner, outer = custom(g, later, 2.0), custom(g, nested)
+    session = open_session(g)
+    assert session.run_sync(outer, timeout=30) == 2
+
+
+def test_run_sync_stays_on_the_callers_thread_where_nothing_awaits(g):
+    y = custom(g, lambda x: threading.current_thread() is threading.main_thread(), False)
+    assert gx.Session(g.load()).run_sync(y)
+
+
+async def test_the_event_loop_runs_during_a_long_chain_of_brief_nodes(g):
+    y = g.placeholder("x")
+    for _ in range(1000):
+        y = g.Neg(y)
+    step = gx.Session(g.load(), fuse=False).bind(y, ["x"])
+    await step(1)
+    ticked = asyncio.Event()
+    asyncio.get_running_loop().call_soon(ticked.set)
+    assert await step(1) == 1
+    assert ticked.is_set()
