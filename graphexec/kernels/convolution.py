@@ -19,7 +19,7 @@ Sizes = tuple[int, ...]
 def _grouped(x: Tensor, weights: Tensor, sliding: Sliding) -> Tensor:
     """Where the filter has fewer input channels than the image, each group of those has its own outputs."""
     depth, outputs = weights.shape[-2:]
-    if not depth or not x.shape[-1] or x.shape[-1] % depth or outputs % (x.shape[-1] // depth):
+    if 0 in weights.shape[:-1] or not x.shape[-1] or x.shape[-1] % depth or outputs % (x.shape[-1] // depth):
         raise InvalidArgumentError(
             f"a filter of {describe(weights)} does not suit {x.shape[-1]} input channels"
         )

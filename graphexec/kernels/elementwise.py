@@ -95,7 +95,7 @@ def floor_mod(x: Tensor, y: Tensor) -> Tensor:
 @kernel("Pow")
 @broadcasting
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if _is_integer(y):
+    if _is_integer(y) and x.size:
         require(y >= 0, lambda: "an integer cannot be raised to a negative power")
     return np.power(x, y)
 

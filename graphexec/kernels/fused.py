@@ -10,6 +10,7 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.primitives import Tensor, widened
 from graphexec.framework.registry import kernel
+from graphexec.graph.dtypes import describe
 from graphexec.kernels import activations
 from graphexec.kernels.convolution import Sizes, convolve
 from graphexec.kernels.elementwise import erf
@@ -85,6 +86,8 @@ def fused_conv_2d(
 ) -> Tensor:
     if host_args or filter_format != "HWIO" or data_format.endswith("VECT_C"):
         raise UnimplementedError("host_args, and the layouts for quantised GPU kernels, are not implemented")
+    if strays := [describe(arg) for arg in args if arg.dtype != image.dtype]:
+        raise InvalidArgumentError(f"args must have the input's type, {image.dtype}, but one is {strays[0]}")
     product = convolve(
         widened(image),
         widened(weights),

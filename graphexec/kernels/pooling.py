@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, extreme, reduce, widened
 from graphexec.framework.registry import kernel
 from graphexec.kernels.rules import check_rank
@@ -41,6 +42,10 @@ def _pooling(summarize: Callable[[Tensor, Sliding], Tensor]) -> Callable[..., Te
         check_rank(image, len(data_format), "the input")
         sizes = spatial(ksize, data_format, "ksize")
         sliding = Sliding.over(x.shape[1:-1], sizes, strides, padding, data_format, None, explicit_paddings)
+        if any(max(amounts) >= size for amounts, size in zip(sliding.padding, sizes, strict=True)):
+            raise InvalidArgumentError(
+                f"the padding {sliding.padding} must be smaller than the window of {list(sizes)}"
+            )
         return in_format(summarize(x, sliding), data_format)
 
     return pool

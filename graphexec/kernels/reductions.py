@@ -44,6 +44,8 @@ for _op, _ufunc in REDUCTIONS.items():
 def mean(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
     reduced = reduced_axes(x, axes)
     count = math.prod(x.shape[axis] for axis in reduced)
+    if x.dtype.kind == "c":
+        count = max(count, 1)  # Only a real mean of nothing is NaN.
     if x.dtype.kind not in "iu":
         return (reduce(np.add, widened(x), reduced, keep_dims) / count).astype(x.dtype, copy=False)
     total = reduce(np.add, x.astype(f"{x.dtype.kind}8"), reduced, keep_dims)

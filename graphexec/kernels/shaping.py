@@ -58,6 +58,7 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
 
 @kernel("ExpandDims")
 def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
+    axis = axis.reshape(()) if axis.size == 1 else axis  # One element of any rank will do.
     at = normalize_axis(scalar(axis, "the axis"), x.ndim + 1)
     return x.reshape((*x.shape[:at], 1, *x.shape[at:]))
 

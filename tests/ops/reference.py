@@ -56,6 +56,12 @@ def _run(graph_def, feeds, steps):
             return [_run_step(session, step, feeds) for step in steps]
 
 
+def _cause(message):
+    """Drop the stack trace that comes first, and the node's name that comes last."""
+    cause = message.removeprefix("Graph execution error:").rpartition("\nNode: ")[2]
+    return " ".join(cause.partition("[[")[0].split())
+
+
 def _run_step(session, step, feeds):
     import tensorflow as tf
 
@@ -63,6 +69,6 @@ def _run_step(session, step, feeds):
         results, _ = session.run([step.fetches, step.targets], feeds)
     except tf.errors.OpError as error:
         lacks_kernel = "No OpKernel was registered" in error.message or "No registered '" in error.message
-        return Failure(NO_KERNEL if lacks_kernel else type(error).__name__, error.message)
+        return Failure(NO_KERNEL if lacks_kernel else type(error).__name__, _cause(error.message))
     arrays = (np.asarray(each, object if isinstance(each, bytes) else None) for each in results)
     return [array.view(dtypes.storage(array.dtype)) for array in arrays]

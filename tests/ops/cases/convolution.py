@@ -13,6 +13,8 @@ CASES = [
     op.Conv2D(floats(1, 3, 3, 4), floats(2, 2, 2, 6), strides=ONES, padding="VALID"),
     op.Conv2D(floats(0, 3, 3, 2), floats(2, 2, 2, 1), strides=ONES, padding="VALID"),
     op.Conv2D(floats(1, 3, 3, 3), floats(2, 2, 2, 1), strides=ONES, padding="VALID"),
+    op.Conv2D(floats(1, 3, 3, 1), floats(0, 1, 1, 1), strides=ONES, padding="SAME"),
+    op.Conv2D(floats(1, 3, 3, 1), floats(1, 1, 1, 0), strides=ONES, padding="SAME"),
     op.Conv3D(floats(1, 3, 3, 2, 2), floats(2, 2, 1, 2, 2), strides=[1, 2, 1, 1, 1], padding="SAME"),
     op.DepthwiseConv2dNative(floats(1, 4, 3, 2), floats(2, 2, 2, 3), strides=[1, 2, 2, 1], padding="SAME"),
     op.DepthwiseConv2dNative(floats(1, 4, 3, 2), floats(2, 2, 3, 1), strides=ONES, padding="VALID"),

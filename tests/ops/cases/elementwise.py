@@ -21,6 +21,7 @@ CASES = [
     op.AddN([floats(2), floats(1)]),
     op.Pow(ints(4), ints(4, low=0, high=5)),
     op.Pow(ints(2), np.int32(-1)),
+    op.Pow(ints(0), np.int32(-1)),
     op.Equal(strings(["a", "b"]), strings("a")),
     op.Equal(ints(2), ints(3), incompatible_shape_error=False),
     op.NotEqual(ints(2), ints(3), incompatible_shape_error=False),

@@ -8,6 +8,10 @@ CASES = [
     *(each(floats(1, 5, 4, 2), padding=pad, **FLAT) for each in (op.MaxPool, op.AvgPool) for pad in PADDINGS),
     *(each(floats(1, 3, 3, 2, 1), padding="SAME", **SOLID) for each in (op.MaxPool3D, op.AvgPool3D)),
     op.MaxPool(floats(1, 3, 3, 1), padding="EXPLICIT", explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0], **FLAT),
+    *(
+        op.MaxPool(floats(1, 3, 3, 1), padding="EXPLICIT", explicit_paddings=[0, 0, *space, 0, 0], **FLAT)
+        for space in ([2, 0, 0, 0], [0, 2, 0, 0], [0, 0, 3, 0], [0, 0, 0, 3], [0, 3, 0, 0], [0, 0, 0, 4])
+    ),
     op.MaxPool(ints(1, 3, 3, 1, high=-1), padding="SAME", **FLAT),
     op.AvgPool(floats(3, 3, 1), padding="SAME", **FLAT),
 ]

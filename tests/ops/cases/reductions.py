@@ -12,5 +12,6 @@ CASES = [
     *(each(bools(*shape), [1]) for each in (op.All, op.Any) for shape in ([5, 2], [2, 0])),
     *(op.Sum(floats(2, 3), axes) for axes in ([], [2], [0, 0])),
     *(each(x, -1) for each in (op.ArgMax, op.ArgMin) for x in (floats(2, 4), np.int32([1, 1]), floats(2, 0))),
+    op.Mean(floats(0, 2, dtype="complex64"), [0]),
     op.ArgMax(floats(3, 2), 0, output_type="int32"),
 ]

@@ -10,7 +10,7 @@ CASES = [
     op.ZerosLike(strings(["a"])),
     *(op.Reshape(floats(2, 3), shape) for shape in ([3, -1], [6], [4, -1], [-1, -1])),
     op.Reshape(floats(0, 4), [0, -1, 2]),
-    *(op.ExpandDims(floats(2, 3), axis) for axis in (0, -1, 3)),
+    *(op.ExpandDims(floats(2, 3), axis) for axis in (0, -1, 3, [[1]], [0, 1])),
     *(op.Squeeze(floats(1, 2, 1), squeeze_dims=axes) for axes in ([], [-1], [1])),
     *(op.Transpose(floats(2, 3, 2), order) for order in ([1, 2, 0], [0, 0, 1], [0, 1])),
     op.Fill([2, 3], floats()),
