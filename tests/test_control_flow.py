@@ -99,17 +99,17 @@ def test_for_refuses_steps_that_lead_away_from_the_limit(g, open_session, via):
         open_session(g).run_sync(y, {"delta": -1})
 
 
-def test_a_function_may_call_itself(g, open_session, via):
-    def factorial(f, n):
+def test_a_function_may_call_itself_deeply(g, open_session, via):
+    def triangle(f, n):
         def recurse(f, n):
-            [below] = f.PartitionedCall([f.Sub(n, 1)], f=FunctionRef("factorial"), Tout=["int32"])
-            return f.Mul(f.op(via, n), below)
+            [below] = f.PartitionedCall([f.Sub(n, 1)], f=FunctionRef("triangle"), Tout=["int32"])
+            return f.AddV2(f.op(via, n), below)
 
-        return f.If(n, [n], then_branch=recurse, else_branch=lambda f, n: 1)
+        return f.If(n, [n], then_branch=recurse, else_branch=lambda f, n: 0)
 
-    function, types = g.function(factorial, "int32", name="factorial")
+    function, types = g.function(triangle, "int32", name="triangle")
     [y] = g.PartitionedCall([g.placeholder("n", "int32")], f=function, Tout=types)
-    assert open_session(g).run_sync(y, {"n": 5}) == 120
+    assert open_session(g).run_sync(y, {"n": 200}) == sum(range(201))
 
 
 def test_endless_recursion_is_an_error(g, open_session):

@@ -116,3 +116,11 @@ def test_a_traceback_shows_the_generated_line(g):
     with pytest.raises(errors.InvalidArgumentError) as caught:
         gx.Session(g.load(), native=False).run_sync(y, {"i": 9})
     assert "# 'look'" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(("node", "attr"), [(0, "dtype"), (0, "shape"), (1, "num"), (1, "axis")])
+def test_an_attr_of_the_wrong_type_is_refused(g, node, attr):
+    parts = g.Unpack(g.placeholder("x"), num=2)
+    g.nodes[node].attr[attr].s = b"text"
+    with pytest.raises(errors.InvalidArgumentError, match=f"{g.nodes[node].name}.*'{attr}' must be of type"):
+        gx.Session(g.load()).run_sync(parts, {"x": [1, 2]})

@@ -13,7 +13,7 @@ from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node, Output
-from graphexec.graph.opdef import flat_dtypes
+from graphexec.graph.opdef import checked_attr, flat_dtypes
 from graphexec.graph.shapes import PartialShape
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -99,7 +99,10 @@ class Graph:
         if port >= len(types):
             advice = "" if types else ", so run it as a target"
             raise NotFoundError(f"there is no output {port}: it has {len(types)}{advice}", node.name, node.op)
-        shape = node.attr("shape") if node.op in PLACEHOLDERS else None
+        shape = None
+        if node.op in PLACEHOLDERS and "shape" in node.attrs:
+            with node.blamed():
+                shape = checked_attr(node.attrs, "shape", "shape")
         if (
             shape == ()
             and node.op == "Placeholder"

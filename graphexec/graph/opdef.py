@@ -44,9 +44,9 @@ class ArgDef:
 
     def dtypes(self, attrs: Mapping[str, Any]) -> tuple[DType, ...]:
         if self.is_type_list:
-            return tuple(attrs[self.type])
-        dtype = attrs[self.type] if self.type in attrs else dtypes.from_name(self.type)
-        count = attrs[self.count_attr] if self.count_attr else 1
+            return tuple(checked_attr(attrs, self.type, "list(type)"))
+        dtype = checked_attr(attrs, self.type, "type") if self.type in attrs else dtypes.from_name(self.type)
+        count = checked_attr(attrs, self.count_attr, "int") if self.count_attr else 1
         if count > MAX_LIST_LENGTH:
             raise InvalidArgumentError(
                 f"{self.name!r} lists {count:,} tensors; the limit is {MAX_LIST_LENGTH:,}"
@@ -134,6 +134,12 @@ class OpDef:
             op.is_stateful,
             op.deprecation.version if op.HasField("deprecation") else None,
         )
+
+
+def checked_attr(attrs: Mapping[str, Any], name: str, attr_type: str) -> Any:
+    """Return one attr, having seen that it is of this type, for those who read it before planning does."""
+    AttrDef(name, attr_type).check(attrs[name])
+    return attrs[name]
 
 
 def flat_dtypes(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[DType, ...]:
