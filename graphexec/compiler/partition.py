@@ -72,6 +72,11 @@ def around(program: Program, declined: Container[Operation]) -> list[Program]:
     return _parts(program, graph, level)[0]
 
 
+def in_runs(program: Program, length: int) -> list[Program]:
+    graph = dependencies(program)
+    return _parts(program, graph, {at: at // length for at in graph})[0]
+
+
 def _parts(
     program: Program, graph: Dependencies, keys: Mapping[int, Hashable]
 ) -> tuple[list[Program], Dependencies]:

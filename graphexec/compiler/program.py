@@ -32,6 +32,11 @@ class Program:
     constants: Mapping[Output, Any] = field(default_factory=dict)
     types: Mapping[Output, DType] = field(default_factory=dict)
 
+    def tensors_among(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return the inputs with None for each Python object, which might be taken for a tensor."""
+        pairs = zip(self.arguments, inputs, strict=True)
+        return [None if dtypes.is_opaque(self.types[tensor]) else value for tensor, value in pairs]
+
     def with_operations(self, operations: Iterable[Operation]) -> Program:
         return replace(self, operations=tuple(operations))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ class Cell:
 
     def __init__(self, value: Any = None) -> None:
         self.value = value
-        self._watchers: list[Callable[[], None]] = []
+        self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._disruptions = 0
         self._lock = threading.Lock()
 
@@ -34,13 +35,14 @@ class Cell:
             self.value = value
             self._disruptions += bool(self._watchers)
             while self._watchers:
-                self._watchers.pop()()
+                if on_change := self._watchers.pop()():
+                    on_change()
 
     def watch(self, on_change: Callable[[], None]) -> Any:
-        """Return the value, and call `on_change` once, when it is next replaced."""
+        """Return the value, and call the method `on_change` once, when it is next replaced."""
         with self._lock:
-            if on_change not in self._watchers:
-                self._watchers.append(on_change)
+            others = [watcher for watcher in self._watchers if watcher() not in (None, on_change)]
+            self._watchers = [*others, weakref.WeakMethod(on_change)]
             return self.value
 
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any, Protocol
 
 from graphexec.framework.resources import ResourceMgr, ScopedStepContainer
 from graphexec.graph.dtypes import DType
+
+POLL_SECONDS = 0.02
 
 
 class Effect(IntEnum):
@@ -67,6 +71,17 @@ def poll() -> None:
     """Raise if the step was cancelled or timed out. Long synchronous work calls this often."""
     if (lane := current_lane.get(None)) is not None and lane.alert:
         lane.poll()
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """Hold a lock that may take long to get, staying stoppable meanwhile."""
+    while not lock.acquire(timeout=POLL_SECONDS):
+        poll()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 async def checkpoint() -> None:

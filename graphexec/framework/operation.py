@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from graphexec import errors
 from graphexec.framework.current import Effect, Function
 from graphexec.framework.op_kernel import AsyncOpKernel, NodeContext, OpKernel, OpKernelContext
+from graphexec.framework.primitives import UntraceableError
 from graphexec.framework.registry import KernelDef
 from graphexec.graph.dtypes import describe
 from graphexec.graph.node import Node, Output
@@ -93,7 +94,8 @@ class Operation:
         """Return the exception that the caller should see for one that this operation raised."""
         from_user = any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
         if not isinstance(error, errors.OpError):
-            if from_user or not (self.trusted or isinstance(error, MemoryError)):
+            is_ours = self.trusted and not isinstance(error, UntraceableError)
+            if from_user or not (is_ours or isinstance(error, MemoryError)):
                 error.add_note(f"{'Called from ' if from_user else _NOTE}{self.node.op} {self.name!r}")
                 return error
             error = _as_status(error, inputs)

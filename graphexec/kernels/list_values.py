@@ -70,7 +70,7 @@ class TensorList(Composite):
         layouts = {
             (len(peer), peer.element_dtype, peer.element_shape, peer.max_length) for peer in (self, *peers)
         }
-        known = [shape for peer in (self, *peers) if shapes.is_known(shape := peer.row_shape())]
+        known: list[Any] = [shape for peer in (self, *peers) if shapes.is_known(shape := peer.row_shape())]
         if len(layouts) > 1 or not known:
             raise UntraceableError("a TensorList changes its length, or the shape of its items is unknown")
         packed = self.packed(known[0])

@@ -76,9 +76,9 @@ class Call:
 
         That code checks its inputs' types and shapes itself, makes fresh results, and creates nothing.
         """
-        if self._region is None or self._region.brief is None or self.host.closed:
+        if self._region is None or self.host.closed:
             return None
-        return self._region.brief(*values)
+        return self._region.tiers.brief(*values)
 
     async def _run(self, plan: Plan, values: Sequence[Any], step: Step) -> Any:
         inputs = self._inputs(values)

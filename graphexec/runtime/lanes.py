@@ -14,14 +14,18 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from graphexec.framework.current import Effect, current_lane, current_step
 from graphexec.framework.operation import Operation
+from graphexec.limits import memory_limit
 from graphexec.runtime.loops import uninterrupted
-from graphexec.runtime.step import Step
+from graphexec.runtime.step import Host, Step
 
 T = TypeVar("T")
 
@@ -77,6 +81,12 @@ class _Worker:
 
     def expect_delay(self) -> None:
         """A worker may block."""
+
+
+class _Aside(_Worker):
+    def poll(self) -> None:
+        self.abandoned = self.step is None or self.step.host.closed
+        super().poll()
 
 
 def running_step() -> Step:
@@ -145,6 +155,18 @@ async def on_worker(work: Callable[[], T], polls: bool = True) -> T:
     if error is not None:
         raise error
     return cast(T, result)
+
+
+def work_aside(host: Host, work: Callable[[], None]) -> None:
+    """Do work that no caller waits for, such as compiling. It gives up if the session closes."""
+    step = Step(host)
+    lane = _Aside(step)
+    current_step.set(step)
+    current_lane.set(lane)
+    memory_limit.set(host.options.memory_limit)
+    with suppress(_Abandoned), np.errstate(all="ignore"):
+        lane.poll()
+        work()
 
 
 def _outcome(work: Callable[[], T]) -> tuple[Any, BaseException | None]:

@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 from graphexec.compiler import partition
-from graphexec.compiler.inline import inline_calls
+from graphexec.compiler.passes import compile_function
 from graphexec.compiler.program import Binder, Program
-from graphexec.compiler.simplify import simplify
 from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import ResourceExhaustedError
 from graphexec.framework.current import Effect
@@ -131,15 +130,7 @@ class Planner:
                 self._kernels[function.name and function],
                 self.graph.producer,
             )
-            plans[function].finish(self._compile(function, binder, watch), self.host)
-        elif not plans[function].finished:
-            plans[function].recursive = True
+            observe = partial(reporting, watch=watch) if watch else None
+            program = compile_function(function, self.graph.library, binder, observe, self.host.options.fuse)
+            plans[function].finish(program, self.host)
         return plans[function]
-
-    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
-        """The passes, in order."""
-        function = function.pruned() if function.name else function  # A step comes pruned.
-        program = binder.program(inline_calls(function, self.graph.library))
-        if watch:
-            program = reporting(program, watch)
-        return simplify(program) if self.host.options.fuse else program

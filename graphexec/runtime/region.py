@@ -1,17 +1,80 @@
-from graphexec.compiler.python_source import generate
+"""A region: synchronous operations that run as one function, on NumPy at first and then as machine code.
+
+Operations that cannot be traced stay on NumPy, and split the region into smaller ones around them.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from graphexec.compiler import partition
+from graphexec.compiler.program import Program
+from graphexec.compiler.python_source import Generated, generate
+from graphexec.framework.operation import Operation
+from graphexec.graph.node import Node
 from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.step import Host
+from graphexec.runtime.tiering import Tiers
+
+# LLVM's time grows faster than its input, so a longer region is compiled in parts.
+MAX_COMPILED_OPERATIONS = 2000
 
 
 class Region:
-    brief = None
-
-    def __init__(self, program, host):
-        self.python = generate(program)
-        self.run = self.python.function
+    def __init__(self, program: Program, host: Host) -> None:
+        self.program, self.host = program, host
+        self.tiers = Tiers(self, program, host)
         self._pacer = Pacer(program.operations)
+        self._declined: Mapping[Operation, str] = {}
+        self._parts: list[Region] = []
+        self._joined: Generated | None = None
+        if host.options.native is False or not program.operations:
+            self.tiers.settle(self.python.function)
+        elif declined := [operation for operation in program.operations if not operation.traceable]:
+            self.split(dict.fromkeys(declined, "its kernel is not traceable"))
+        elif len(program.operations) > MAX_COMPILED_OPERATIONS:
+            self._join(partition.in_runs(program, MAX_COMPILED_OPERATIONS))
 
-    async def run_async(self, inputs):
+    @cached_property
+    def python(self) -> Generated:
+        """All of it as straight-line Python. This is what runs on NumPy, and what is traced."""
+        return generate(self.program)
+
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        results = self.tiers.first(*inputs)
+        return self.tiers.run(inputs) if results is None else results
+
+    async def run_async(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return await self._pacer.run(lambda: self.run(*inputs), inputs)
 
-    def explain(self):
-        return self.python.source
+    def split(self, declined: Mapping[Operation, str]) -> None:
+        """Leave these operations on NumPy, each for its reason, and make regions of the rest."""
+        self._declined = declined
+        self._join(partition.around(self.program, declined))
+
+    def _join(self, parts: Sequence[Program]) -> None:
+        operations: list[Operation] = []
+        for part in parts:
+            if part.operations[0] in self._declined:
+                operations += part.operations
+            else:
+                self._parts.append(region := Region(part, self.host))
+                nameless = Operation(Node("", ""), region.run, part.arguments, part.results, (), ())
+                operations.append(nameless.running(region.run))
+        self._joined = generate(self.program.with_operations(operations))
+        self.tiers.settle(self._joined.function)
+
+    def explain(self) -> str:
+        lines = [f"A region of {len(self.program.operations)} nodes:"]
+        lines += [
+            f"  {each.node.op} {each.name!r} stays on NumPy: {why}" for each, why in self._declined.items()
+        ]
+        details = [
+            (self._joined or self.python).source,
+            *self.tiers.explain(),
+            *(part.explain() for part in self._parts),
+        ]
+        return "\n".join([*lines, textwrap.indent("\n".join(details), "  ")])

@@ -1,0 +1,26 @@
+"""The passes that lead from a function to a program, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphexec.compiler.inline import inline_calls
+from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.simplify import simplify
+from graphexec.graph.function import Function
+from graphexec.graph.library import Library
+
+
+def compile_function(
+    function: Function,
+    library: Library,
+    binder: Binder,
+    observe: Callable[[Program], Program] | None,
+    fuse: bool,
+) -> Program:
+    """`observe` wraps the operations that a stream watches. Without `fuse`, nothing is optimised."""
+    function = function.pruned() if function.name else function  # A step comes pruned.
+    program = binder.program(inline_calls(function, library))
+    if observe:
+        program = observe(program)
+    return simplify(program) if fuse else program

@@ -1,0 +1,269 @@
+"""Write the text of an LLVM function, with Python's operators and loops.
+
+No instruction carries a fast-math or no-wrap flag, so NaN, infinity and overflow behave as in NumPy.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Index: TypeAlias = "int | Reg"
+
+BOOL: DType = np.dtype(bool)
+BYTE: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    scalar = {"b1": "i1", "f4": "float", "f8": "double"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def address(location: int) -> str:
+    """Return a pointer to something that outlives the code, in this process."""
+    return f"inttoptr (i64 {location} to ptr)"
+
+
+def _arithmetic(
+    floating: str, signed: str, unsigned: str | None = None, swapped: bool = False
+) -> Callable[[Reg, Any], Reg]:
+    def method(self: Reg, other: Any) -> Reg:
+        instruction = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
+        a, b = (self.like(other), self) if swapped else (self, self.like(other))
+        dtype = BOOL if "cmp" in instruction else self.dtype
+        return self.code.assign(f"{instruction} {a}, {b.name}", dtype, self.lanes)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Reg:
+    """A scalar or a vector in a register. `//` and `%` round towards zero."""
+
+    code: Code
+    name: str
+    dtype: DType
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    def like(self, value: Any) -> Reg:
+        return value if isinstance(value, Reg) else self.code.literal(value, self.dtype, self.lanes)
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swapped=True)
+    __floordiv__, __mod__ = _arithmetic("", "sdiv", "udiv"), _arithmetic("frem", "srem", "urem")
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __lt__, __le__ = (
+        _arithmetic("fcmp olt", "icmp slt", "icmp ult"),
+        _arithmetic("fcmp ole", "icmp sle", "icmp ule"),
+    )
+    __gt__, __ge__ = (
+        _arithmetic("fcmp ogt", "icmp sgt", "icmp ugt"),
+        _arithmetic("fcmp oge", "icmp sge", "icmp uge"),
+    )
+    equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
+
+    def __neg__(self) -> Reg:
+        return (
+            self.code.assign(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
+        )
+
+    def __invert__(self) -> Reg:
+        return self ^ ~self.dtype.type(0)
+
+    def select(self, then: Any, otherwise: Any) -> Reg:
+        model = then if isinstance(then, Reg) else otherwise
+        return self.code.assign(
+            f"select {self}, {model.like(then)}, {model.like(otherwise)}", model.dtype, self.lanes
+        )
+
+    def convert(self, instruction: str, dtype: Any) -> Reg:
+        dtype = np.dtype(dtype)
+        return self.code.assign(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Any) -> Reg:
+        """Call an LLVM intrinsic whose operands and result all have this type."""
+        return self.like_call(f"llvm.{name}.{self.suffix}", self, *map(self.like, others))
+
+    def like_call(self, function: str, *args: Reg) -> Reg:
+        return Reg(self.code, self.code.call(self.type, function, *map(str, args)), self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        scalar = f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else type_name(self.dtype)
+        return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
+
+    def fma(self, factor: Any, addend: Any) -> Reg:
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def lane(self, at: int) -> Reg:
+        return self if self.lanes == 1 else self.code.assign(f"extractelement {self}, i32 {at}", self.dtype)
+
+    def shuffled(self, picks: list[int], other: Any = 0) -> Reg:
+        """Return a vector of these lanes, where those past our own are `other`'s."""
+        if len(picks) == 1:
+            return self.lane(picks[0])
+        if self.lanes == 1:
+            return self.code.vector([self if pick == 0 else self.like(other) for pick in picks])
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.code.assign(f"shufflevector {self}, {self.like(other)}, {mask}", self.dtype, len(picks))
+
+    def splat(self, lanes: int) -> Reg:
+        if lanes == 1:
+            return self
+        first = self.code.assign(
+            f"insertelement {type_name(self.dtype, lanes)} poison, {self}, i32 0", self.dtype, lanes
+        )
+        return first.shuffled([0] * lanes)
+
+
+class Variable:
+    """A register that can be set again, as a loop needs. LLVM turns it back into plain registers."""
+
+    def __init__(self, first: Reg) -> None:
+        self.first = first
+        self.slot = first.code.allocate(first.type)
+        self.set(first)
+
+    def get(self) -> Reg:
+        return self.first.code.assign(
+            f"load {self.first.type}, ptr {self.slot}", self.first.dtype, self.first.lanes
+        )
+
+    def set(self, value: Reg) -> None:
+        self.first.code.line(f"store {value}, ptr {self.slot}")
+
+
+class Code:
+    """The body of one function. `declarations` is shared by all those of a module."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.declarations = declarations
+        self.prologue: list[str] = []
+        self.lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def text(self) -> str:
+        return "\n".join(["{", *self.prologue, *self.lines, "}"])
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " + text)
+
+    def name(self, instruction: str) -> str:
+        self.line(f"{(name := f'%v{next(self._numbers)}')} = {instruction}")
+        return name
+
+    def assign(self, instruction: str, dtype: DType, lanes: int = 1) -> Reg:
+        return Reg(self, self.name(instruction), dtype, lanes)
+
+    def allocate(self, kind: str, alignment: int = 0) -> str:
+        name = f"%s{next(self._numbers)}"
+        self.prologue.append(f"  {name} = alloca {kind}" + f", align {alignment}" * bool(alignment))
+        return name
+
+    def call(self, result: str, function: str | int, *args: str) -> str:
+        """Call a function by its name, declaring it, or by its address."""
+        if isinstance(function, str):
+            types = ", ".join(arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split()[0] for arg in args)
+            self.declarations.setdefault(function, f"declare {result} @{function}({types})")
+        callee = f"@{function}" if isinstance(function, str) else address(function)
+        call = f"call {result} {callee}({', '.join(args)})"
+        if result != "void":
+            return self.name(call)
+        self.line(call)
+        return ""
+
+    def literal(self, value: Any, dtype: DType = INT64, lanes: int = 1) -> Reg:
+        if dtype.kind == "f":
+            text = "0x" + struct.pack(">d", float(dtype.type(value))).hex()
+        else:
+            text = str(bool(value)).lower() if dtype.kind == "b" else str(int(value))
+        return Reg(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
+
+    def index(self, value: Index) -> Reg:
+        return value if isinstance(value, Reg) else self.literal(value)
+
+    def vector(self, scalars: list[Reg]) -> Reg:
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = Reg(self, "poison", scalars[0].dtype, len(scalars))
+        for at, scalar in enumerate(scalars):
+            vector = self.assign(f"insertelement {vector}, {scalar}, i32 {at}", vector.dtype, vector.lanes)
+        return vector
+
+    def element(self, pointer: str, dtype: DType, offset: Index) -> str:
+        if isinstance(offset, int) and not offset:
+            return pointer
+        return self.name(f"getelementptr {type_name(_in_memory(dtype))}, ptr {pointer}, {self.index(offset)}")
+
+    def load(self, pointer: str, dtype: DType, offset: Index = 0, lanes: int = 1) -> Reg:
+        kind, at = _in_memory(dtype), self.element(pointer, dtype, offset)
+        value = self.assign(f"load {type_name(kind, lanes)}, ptr {at}, align {dtype.itemsize}", kind, lanes)
+        return value.differs(0) if dtype == BOOL else value
+
+    def store(self, value: Reg, pointer: str, offset: Index = 0) -> None:
+        value = value.convert("zext", BYTE) if value.dtype == BOOL else value
+        self.line(
+            f"store {value}, ptr {self.element(pointer, value.dtype, offset)}, align {value.dtype.itemsize}"
+        )
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+
+    def jump(self, label: str, then_start: str | None = None) -> None:
+        self.line(f"br label %{label}")
+        self.start(then_start or self.label())
+
+    def leave_unless(self, condition: Reg, label: str) -> None:
+        self.line(f"br {condition}, label %{(onwards := self.label())}, label %{label}")
+        self.start(onwards)
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        self.leave_unless(condition, end := self.label())
+        yield
+        self.jump(end, end)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """Repeat the block. Yields the label that ends it."""
+        top, end = self.label(), self.label()
+        self.jump(top, top)
+        yield end
+        self.jump(top, end)
+
+    def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
+        """Loop in the generated code, or here in Python if there are no more than `unroll` turns."""
+        if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) <= unroll:
+            yield from range(start, stop, step)
+            return
+        counter = Variable(self.index(start))
+        with self.forever() as end:
+            self.leave_unless((index := counter.get()) < stop, end)
+            yield index
+            counter.set(index + step)
+
+
+def _in_memory(dtype: DType) -> DType:
+    return BYTE if dtype == BOOL else dtype

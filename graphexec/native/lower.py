@@ -1,0 +1,243 @@
+"""Turn a trace's Values into Statements.
+
+Each value is held as an Expression. A fused one stays a formula until its reader stores it; any other
+is stored at once, and is a View from then on. Views and reshapes only change strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphexec.framework.current import poll
+from graphexec.framework.primitives import Shape
+from graphexec.native import statements as st
+from graphexec.native.fusion import VIEWS, Fusion
+from graphexec.native.statements import Expression, NeedsCopyError, Statement, View
+from graphexec.native.values import Block, Reindex, Value
+
+
+def lower(root: Block) -> list[Statement]:
+    lowering = _Lowering(Fusion(root))
+    with lowering.block(root) as statements:
+        for position, value in enumerate(root.results):
+            view = lowering.stored(value)
+            if view.is_whole and view.buffer.kind == "temporary":
+                view.buffer.kind, view.buffer.source = "output", position
+            else:
+                lowering.store(View.new(value.dtype, value.shape, "output", position), view)
+    return statements
+
+
+class _Lowering:
+    """It has a method for each op, which returns the value's Expression."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
+        self.held: dict[Value, Expression] = {}
+        self.results: dict[Value, dict[int, View]] = {}
+        self.statements: list[Statement] = []
+
+    @contextmanager
+    def block(self, block: Block) -> Iterator[list[Statement]]:
+        """Lower a block. What is stored inside the `with` goes at its end."""
+        outer, self.statements = self.statements, []
+        for value in filter(self.fusion.live.__contains__, block.values):
+            poll()
+            if (expression := getattr(self, value.op)(value)) is not None:
+                is_free = value in self.fusion.fused or value.op in VIEWS
+                self.held[value] = (
+                    expression if is_free or _is_plain(expression) else self.fresh(expression, value.shape)
+                )
+        yield self.statements
+        self.statements = outer
+
+    def of(self, value: Value) -> Expression:
+        if value not in self.held:
+            self.held[value] = _leaf(value)
+        return self.held[value]
+
+    def stored(self, value: Value) -> View:
+        expression = self.of(value)
+        if isinstance(expression, st.Literal):
+            cell = View.new(value.dtype, (), "constant", np.asarray(expression.value))
+            return replace(cell, shape=value.shape, strides=(0,) * len(value.shape))
+        return (
+            expression
+            if isinstance(expression, View) and _is_plain(expression)
+            else self.fresh(expression, value.shape)
+        )
+
+    def without_totals(self, value: Value) -> Expression:
+        return self.stored(value) if st.totals(self.of(value)) else self.of(value)
+
+    def fresh(self, expression: Expression, shape: Shape) -> View:
+        self.store(target := View.new(expression.dtype, shape), expression)
+        return target
+
+    def writable(self, value: Value, writer: Value) -> View:
+        """Return a value in a buffer that `writer` may change: its own if possible, else a copy."""
+        view = self.of(value)
+        if isinstance(view, View) and view.is_whole and self.fusion.may_overwrite(value, writer):
+            return view
+        return self.fresh(view, value.shape)
+
+    def store(self, target: View, expression: Expression) -> None:
+        """Store an expression, as the epilogue of its last fold or product if shapes allow."""
+        if totals := st.totals(expression):
+            expression = self._computed_first(expression, totals[:-1], target.shape)
+            with suppress(NeedsCopyError):
+                shape = totals[-1].shape
+                expression, target = (
+                    st.rewritten(expression, lambda view: view.reshaped(shape)),
+                    target.reshaped(shape),
+                )
+                totals = []
+            expression = self._computed_first(expression, totals[-1:], target.shape)
+        self.statements.append(st.Store(target, expression))
+
+    def _computed_first(
+        self, expression: Expression, totals: list[st.Fold | st.Product], shape: Shape
+    ) -> Expression:
+        done: dict[Expression, Expression] = {
+            total: self.fresh(total, total.shape).reshaped(shape) for total in totals
+        }
+        return st.rewritten(expression, lambda total: done.get(total, total), st.Fold | st.Product)
+
+    def map(self, value: Value) -> Expression:
+        return st.Apply(value.params, tuple(map(self.of, value.args)), value.dtype)
+
+    def view(self, value: Value) -> Expression:
+        return st.rewritten(
+            self.without_totals(value.args[0]), lambda view: view.reindexed(value.shape, value.params)
+        )
+
+    def reshape(self, value: Value) -> Expression:
+        [source] = value.args
+        try:
+            return st.rewritten(self.of(source), lambda view: view.reshaped(value.shape))
+        except NeedsCopyError:
+            return self.fresh(self.of(source), source.shape).reshaped(value.shape)
+
+    def copy(self, value: Value) -> Expression:
+        return self.fresh(self.of(value.args[0]), value.shape)
+
+    def concat(self, value: Value) -> Expression:
+        whole, axis, start = View.new(value.dtype, value.shape), value.params, 0
+        for piece in value.args:
+            self.store(whole.part(axis, start, piece.shape[axis]), self.of(piece))
+            start += piece.shape[axis]
+        return whole
+
+    def pad(self, value: Value) -> Expression:
+        x, fill = value.args
+        inside = whole = View.new(value.dtype, value.shape)
+        for axis, (before, after) in enumerate(value.params):
+            for start, size in ((0, before), (before + x.shape[axis], after)):
+                if size:
+                    border = inside.part(axis, start, size)
+                    self.store(
+                        border, st.rewritten(self.of(fill), partial(_spread, shape=border.shape, axis=0))
+                    )
+            inside = inside.part(axis, before, x.shape[axis])
+        self.store(inside, self.of(x))
+        return whole
+
+    def fold(self, value: Value) -> Expression:
+        [x] = value.args
+        return st.Fold(
+            value.params, self.without_totals(x), value.shape, x.shape[len(value.shape) :], value.dtype
+        )
+
+    def product(self, value: Value) -> Expression:
+        a, b = map(self.stored, value.args)
+        return st.Product(
+            a, b if b.strides[-1] == 1 else self.fresh(b, b.shape), value.params, value.shape, value.dtype
+        )
+
+    def take(self, value: Value) -> Expression:
+        (x, indices), axis = map(self.stored, value.args), value.params
+        strides = (*x.strides[:axis], *[0] * len(indices.shape), *x.strides[axis + 1 :])
+        return View(
+            x.buffer, value.shape, strides, x.offset, _spread(indices, value.shape, axis), x.strides[axis]
+        )
+
+    def put(self, value: Value) -> Expression:
+        x, index, row = value.args
+        whole, indices = self.writable(x, value), _spread(self.stored(index), row.shape, 0)
+        self.store(
+            View(whole.buffer, row.shape, whole.strides[1:], 0, indices, whole.strides[0]), self.of(row)
+        )
+        return whole
+
+    def guard(self, value: Value) -> None:
+        condition = self.stored(value.args[0])
+        self.statements.append(st.Guard(condition))
+
+    def loop(self, value: Value) -> None:
+        test, body = value.params
+        state = {slot: self.writable(value.args[slot], value) for slot in self.fusion.live_slots(value)}
+        self.held.update({body.parameters[slot]: view for slot, view in state.items()})
+        with self.block(test) as testing:
+            condition = self.stored(test.results[0])
+        with self.block(body) as turning:
+            self._advance(state, {slot: self.stored(body.results[slot]) for slot in state})
+        self.statements.append(st.Loop(condition, (testing, turning)))
+        self.results[value] = state
+
+    def _advance(self, state: dict[int, View], new: dict[int, View]) -> None:
+        """Move the new state into place. Any that still lies in the old state is set aside first."""
+        old = {view.buffer for view in state.values()}
+        moved = {slot: view for slot, view in new.items() if view != state[slot]}
+        safe = {
+            slot: self.fresh(view, view.shape) if view.buffer in old else view for slot, view in moved.items()
+        }
+        for slot, view in safe.items():
+            self.store(state[slot], view)
+
+    def branch(self, value: Value) -> None:
+        index, like = self.stored(value.args[0]), value.params[0].results
+        results = {
+            slot: View.new(like[slot].dtype, like[slot].shape) for slot in self.fusion.live_slots(value)
+        }
+        blocks = []
+        for block in value.params:
+            with self.block(block) as statements:
+                for slot, target in results.items():
+                    self.store(target, self.of(block.results[slot]))
+            blocks.append(statements)
+        self.statements.append(st.Branch(index, tuple(blocks)))
+        self.results[value] = results
+
+    def result(self, value: Value) -> Expression:
+        return self.results[value.args[0]][value.params]
+
+
+def _is_plain(expression: Expression) -> bool:
+    return isinstance(expression, View) and expression.indices is None
+
+
+def _spread(view: View, shape: Shape, axis: int) -> View:
+    """Broadcast a view to a shape in which its own axes start at `axis`."""
+    own = [(each, 1) for each in range(len(view.shape))]
+    axes = [(0, 0)] * axis + own + [(0, 0)] * (len(shape) - axis - len(own))
+    return view.reindexed(shape, Reindex((0,) * len(own), tuple(axes)))
+
+
+def _leaf(value: Value) -> Expression:
+    if value.op == "constant" and (uniform := _uniform(value.params)) is not None:
+        return st.Literal(uniform)
+    return View.new(value.dtype, value.shape, value.op, value.params)
+
+
+def _uniform(array: np.ndarray) -> Any:
+    """Return the one value that an array holds, if it holds just one, to the bit."""
+    bits = array.view(f"u{array.itemsize}")
+    if not array.size:
+        return np.zeros((), array.dtype)[()]
+    return array.flat[0] if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all() else None

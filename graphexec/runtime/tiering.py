@@ -1,0 +1,195 @@
+"""When a region is compiled, and which of its versions serves a call.
+
+Machine code is made for one set of input shapes. By default each set earns its compilation by the time
+that NumPy has spent on it, and is compiled in the background, so no call waits. Code that took a variable
+for a weight is dropped when that variable changes.
+"""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import Context
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphexec.compiler.declines import declined_operations, reason
+from graphexec.compiler.program import Program
+from graphexec.compiler.python_source import Generated
+from graphexec.framework.cell import frozen
+from graphexec.framework.current import current_lane, holding, poll
+from graphexec.framework.operation import Operation
+from graphexec.graph import dtypes
+from graphexec.native import compile as native
+from graphexec.native import target
+from graphexec.native.trace import may_be_known
+from graphexec.runtime.lanes import running_step, work_aside
+from graphexec.runtime.step import Host
+
+Runner = Callable[..., Sequence[Any] | None]
+
+MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 16, 512
+# About what compiling costs, and so what a shape must first have cost on NumPy.
+_PRICE_SECONDS, _PRICE_PER_OPERATION = 0.02, 0.0001
+
+
+class Owner(Protocol):
+    @property
+    def python(self) -> Generated: ...
+
+    def split(self, declined: Mapping[Operation, str]) -> None: ...
+
+
+@dataclass
+class _Version:
+    inputs: str
+    seconds: float = 0.0
+    is_due: bool = False  # It is waiting for the background thread.
+    code: native.Compiled | None = None
+    problem: str | None = None
+
+
+def _no_code(*inputs: Any) -> None:
+    """Stands where no machine code is ready."""
+
+
+class Tiers:
+    """Try `first`, which served the last call, and if that returns None, `run`."""
+
+    def __init__(self, region: Owner, program: Program, host: Host) -> None:
+        self.region, self.program, self.host = region, program, host
+        self.first: Runner = _no_code
+        self.brief: Runner = _no_code  # `first`, if that needs no step around it
+        self._settled: Callable[..., Sequence[Any]] | None = None
+        self._timed: dict[Hashable, _Version] = {}
+        self._tried: dict[Hashable, _Version] = {}  # least recently used first
+        self._known: frozenset[int] = frozenset()  # the inputs whose values select a version too
+        self._compilations = 0
+        self._lock, self._compiling = threading.RLock(), threading.Lock()
+
+    def settle(self, function: Callable[..., Sequence[Any]]) -> None:
+        """From now on, run this whatever the inputs."""
+        self._settled = function
+        self.forget()
+
+    def forget(self) -> None:
+        with self._lock:
+            self.first, self.brief = self._settled or _no_code, _no_code
+            self._timed, self._tried = {}, {}
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        version = self._version(inputs)
+        if version.code is None and version.problem is None and self._compiles_at_once():
+            current_lane.get().expect_delay()
+            self._compile(inputs)
+            version = self._version(inputs)
+        if self._settled is not None:
+            return self._settled(*inputs)
+        if version.code is not None and (results := version.code.run(*map(_contiguous, inputs))) is not None:
+            return results
+        start = time.perf_counter()
+        results = self.region.python.function(*inputs)
+        version.seconds += time.perf_counter() - start
+        if self._has_earned_it(version):
+            version.is_due, examples = True, list(map(frozen, inputs))
+            self._compilations += 1
+            _background().put((self.host, lambda: self._compile(examples)))
+        return results
+
+    def _key(self, inputs: Sequence[Any]) -> Hashable:
+        forms = [(x.dtype.char, x.shape) if isinstance(x, np.ndarray | np.generic) else None for x in inputs]
+        return (*forms, *[inputs[at].tobytes() for at in self._known if may_be_known(inputs[at])])
+
+    def _version(self, inputs: Sequence[Any]) -> _Version:
+        key = self._key(inputs)
+        with self._lock:
+            if version := self._tried.pop(key, None):
+                self._tried[key] = version
+                if (code := version.code) is not None:
+                    self.first, self.brief = code.run, code.run if code.is_brief else _no_code
+                return version
+            if key not in self._timed:
+                _put(self._timed, key, _Version(", ".join(map(dtypes.describe, inputs))), MAX_TIMED_SHAPES)
+            return self._timed[key]
+
+    def _compiles_at_once(self) -> bool:
+        # A loop that runs in Python may give its body a new shape on every turn.
+        is_flooded = self.program.name and len(self._tried) >= MAX_COMPILED_SHAPES // 2
+        return not is_flooded and (self.host.options.native or running_step().compile_now)
+
+    def _has_earned_it(self, version: _Version) -> bool:
+        # The price rises with each compilation, so shapes that keep changing cause no storm.
+        price = (_PRICE_SECONDS + _PRICE_PER_OPERATION * len(self.program.operations)) * (
+            1 + self._compilations / 4
+        )
+        return self.host.options.native is None and not version.is_due and version.seconds > price
+
+    def _compile(self, inputs: Sequence[Any]) -> None:
+        with holding(self._compiling):
+            tried = self._tried
+            if self._settled is not None or self._key(inputs) in tried:
+                return
+            version = _Version(", ".join(map(dtypes.describe, inputs)), is_due=True)
+            try:
+                version.code = self._machine_code(list(map(_contiguous, inputs)))
+            except Exception as error:
+                poll()  # If it was the step that stopped, the region is not to blame.
+                version.problem = reason(error)
+            with self._lock:  # If a variable has changed meanwhile, `tried` is no longer the one in use.
+                _put(tried, self._key(inputs), version, MAX_COMPILED_SHAPES)
+                self._timed.pop(self._key(inputs), None)
+
+    def _machine_code(self, examples: Sequence[Any]) -> native.Compiled:
+        try:
+            tensors = self.program.tensors_among(examples)
+            traced = native.trace(
+                self.region.python.function, tensors, self._known, target.host(), self.forget
+            )
+        except Exception:
+            if declined := declined_operations(self.program, examples):
+                self.region.split(declined)
+            raise
+        self._known = traced.known
+        return native.compile_trace(traced, self.host.options.threads)
+
+    def explain(self) -> list[str]:
+        with self._lock:
+            tried, timed = list(self._tried.values()), list(self._timed.values())
+        return [
+            *(f"Compiled for ({each.inputs}):\n{each.code.ir}" for each in tried if each.code),
+            *(f"Not compiled for ({each.inputs}): {each.problem}" for each in tried if not each.code),
+            *(f"On NumPy for ({each.inputs}), for {each.seconds * 1e3:.1f} ms so far." for each in timed),
+        ]
+
+
+def _put(versions: dict[Hashable, _Version], key: Hashable, version: _Version, most: int) -> None:
+    versions[key] = version
+    if len(versions) > most:
+        del versions[next(iter(versions))]
+
+
+def _contiguous(x: Any) -> Any:
+    is_ready = not isinstance(x, np.ndarray) or (x.flags.c_contiguous and x.flags.aligned)
+    return x if is_ready else x.copy()
+
+
+@cache
+def _background() -> queue.SimpleQueue[tuple[Host, Callable[[], None]]]:
+    """Return the queue of the thread that compiles. As a daemon, it never holds up an exit."""
+    jobs: queue.SimpleQueue[tuple[Host, Callable[[], None]]] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            Context().run(work_aside, *jobs.get())
+
+    threading.Thread(target=serve, name="graphexec-compiler", daemon=True).start()
+    return jobs
+
+
+os.register_at_fork(after_in_child=_background.cache_clear)
