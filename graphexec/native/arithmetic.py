@@ -155,7 +155,8 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "subtract": ("iuf", operator.sub),
     "trunc": ("f", lambda x: x.intrinsic("trunc")),
     "where": ("biuf", Reg.select),
-} | {name: ("f", partial(_transcendental, name)) for name in LIBM}
+    **{name: ("f", partial(_transcendental, name)) for name in LIBM},
+}
 
 
 def check_supported(name: str, operand: DType, result: DType) -> None:

@@ -83,7 +83,9 @@ class Reg:
 
     def __neg__(self) -> Reg:
         return (
-            self.code.assign(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
+            self.code.assign(f"fneg {self}", self.dtype, self.lanes)
+            if self.dtype.kind == "f"
+            else self.like(0) - self
         )
 
     def __invert__(self) -> Reg:

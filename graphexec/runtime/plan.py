@@ -133,4 +133,6 @@ class Planner:
             observe = partial(reporting, watch=watch) if watch else None
             program = compile_function(function, self.graph.library, binder, observe, self.host.options.fuse)
             plans[function].finish(program, self.host)
+        elif not plans[function].finished:
+            plans[function].recursive = True
         return plans[function]
