@@ -56,7 +56,7 @@ class Binder:
         operations = []
         for node in function.nodes:
             with node.blamed():
-                ctx, callees = self._context(node)
+                ctx, callees = self._context(node, function.name)
                 _check_inputs(node.inputs, ctx.input_types, types)
                 check_callees(ctx)
                 operations.append(bind(find_kernel(node, ctx.attrs), ctx, callees, self.instances))
@@ -65,7 +65,7 @@ class Binder:
             function.name, arguments, tuple(operations), function.results, function.targets, {}, types
         )
 
-    def _context(self, node: Node) -> tuple[NodeContext, list[current.Function]]:
+    def _context(self, node: Node, function: str) -> tuple[NodeContext, list[current.Function]]:
         op = find_op(node.op)
         if op is None or (op.removed_in is not None and self.producer >= op.removed_in):
             raise UnimplementedError(f"the op does not exist in version {self.producer} of GraphDef")
@@ -77,7 +77,7 @@ class Binder:
                 planned = tuple(map(self.plan, attrs[attr.name] if is_list else [attrs[attr.name]]))
                 attrs[attr.name] = planned if is_list else planned[0]
                 callees += planned
-        return NodeContext(node, op, attrs), callees
+        return NodeContext(node, op, attrs, function), callees
 
 
 def _check_inputs(inputs: Sequence[Output], expected: Sequence[DType], types: Mapping[Output, DType]) -> None:

@@ -27,6 +27,7 @@ class NodeContext:
     node: Node
     op: OpDef
     attrs: Mapping[str, Any]  # with defaults filled in, and functions ready to call
+    function: str = ""  # the name of the library function that holds the node, if any
 
     def attr(self, name: str) -> Any:
         if name not in self.attrs:

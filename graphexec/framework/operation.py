@@ -122,6 +122,8 @@ def bind(
     node, function = ctx.node, definition.implementation
     if definition.synchronous and not any(callee.awaits for callee in callees):
         function = definition.synchronous
+    effect = definition.effect(ctx.attrs) if callable(definition.effect) else definition.effect
+    may_trace = effect is Effect.PURE if definition.traceable is None else definition.traceable
     operation = Operation(
         node,
         function,
@@ -132,8 +134,8 @@ def bind(
         node.control_inputs,
         callees=tuple(callees),
         awaits=inspect.iscoroutinefunction(function),
-        effect=max([definition.effect, *(callee.effect for callee in callees)]),
-        traceable=definition.traceable and all(callee.traceable for callee in callees),
+        effect=max([effect, *(callee.effect for callee in callees)]),
+        traceable=may_trace and effect is not Effect.WRITES and all(callee.traceable for callee in callees),
         trusted=definition.trusted,
     )
     if inspect.isclass(definition.implementation):

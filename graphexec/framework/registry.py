@@ -28,8 +28,8 @@ class KernelDef:
     label: str
     priority: int
     constraints: Mapping[str, tuple[str, ...]]
-    effect: Effect
-    traceable: bool
+    effect: Effect | Callable[[Mapping[str, Any]], Effect]
+    traceable: bool | None
     trusted: bool
     synchronous: Callable[..., Any] | None
 
@@ -64,7 +64,7 @@ def register_kernel(
     label: str = "",
     priority: int = 0,
     constraints: Mapping[str, Iterable[Any]] | None = None,
-    effect: Effect = Effect.WRITES,
+    effect: Effect | Callable[[Mapping[str, Any]], Effect] = Effect.WRITES,
     traceable: bool | None = None,
     trusted: bool = False,
     synchronous: Callable[..., Any] | None = None,
@@ -75,7 +75,8 @@ def register_kernel(
     as keyword-only parameters; `ctx` among those is its NodeContext. It returns its one output, or a
     tuple of several, and may be `async`. Defining the same kernel again replaces it.
 
-    effect: what the planner may assume. By default the kernel is never folded, merged or run twice.
+    effect: what the planner may assume, or a function that tells it from a node's attrs. By default the
+        kernel is never folded, merged or run twice.
     traceable: whether the native tier may call it on tracers. By default only a pure kernel is.
     trusted: it returns exactly its op's dtypes and never blocks, and an exception from NumPy inside
         it means that its inputs were bad.
@@ -86,12 +87,11 @@ def register_kernel(
         attr: tuple(dtypes.name_of(dtypes.as_dtype(dtype)) for dtype in choices)
         for attr, choices in (constraints or {}).items()
     }
-    may_trace = effect is Effect.PURE if traceable is None else traceable and effect is not Effect.WRITES
 
     def register(implementation: Implementation) -> Implementation:
         for op in ops:
             new = KernelDef(
-                op, implementation, device, label, priority, allowed, effect, may_trace, trusted, synchronous
+                op, implementation, device, label, priority, allowed, effect, traceable, trusted, synchronous
             )
             _kernels[op] = [*(old for old in _kernels[op] if str(old) != str(new)), new]
         return implementation

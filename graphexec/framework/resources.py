@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
+import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from graphexec.errors import AlreadyExistsError, NotFoundError
 
 DEFAULT_CONTAINER = "localhost"
+_step_numbers = itertools.count()
+_closing: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
 
 
 class Resource:
@@ -32,6 +36,9 @@ class Container:
 
     def __len__(self) -> int:
         return len(self._resources)
+
+    def __iter__(self) -> Iterator[tuple[type[Resource], str]]:
+        return iter(list(self._resources))
 
     def create(self, kind: type[R], name: str, resource: R) -> None:
         with self._lock:
@@ -63,7 +70,7 @@ class ScopedStepContainer(Container):
     """The resources of one step, which are closed when it ends, however it ends."""
 
     def __init__(self) -> None:
-        super().__init__("step")
+        super().__init__(f"__per_step_{next(_step_numbers)}")
 
 
 class ResourceMgr:
@@ -88,6 +95,18 @@ class ResourceMgr:
         return [
             resource for container in list(self._containers.values()) for resource in container.take_all()
         ]
+
+
+def close_soon(resource: Resource) -> None:
+    """Close a resource from code that cannot await."""
+    if inspect.iscoroutine(closing := resource.close()):
+        try:
+            task = asyncio.get_running_loop().create_task(closing)
+        except RuntimeError:
+            asyncio.run(closing)
+        else:
+            _closing.add(task)
+            task.add_done_callback(_closing.discard)
 
 
 def closing_awaits(resources: Iterable[Resource]) -> bool:

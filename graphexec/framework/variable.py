@@ -1,0 +1,94 @@
+"""A variable: what a resource variable's handle names, and what a Ref(T) tensor is."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import FailedPreconditionError
+from graphexec.framework.cell import Cell, frozen, read
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.resources import Resource
+from graphexec.graph.dtypes import DType, describe
+
+
+class Variable(Cell, Resource):
+    """A tensor that can be replaced. What a reader was given never changes.
+
+    Reading takes no lock. Whoever computes the next value from the last holds `lock` meanwhile.
+    """
+
+    def __init__(self, name: str, dtype: DType, value: Any = None) -> None:
+        super().__init__(frozen(value))
+        self.name, self.dtype = name, dtype
+        self.lock = threading.RLock()
+
+    def __str__(self) -> str:
+        with self.lock:
+            return "no value" if self.value is None else describe(self.value)
+
+    @property
+    def is_initialized(self) -> bool:
+        with self.lock:
+            return self.value is not None
+
+    def read(self) -> Tensor:
+        """Return the value, or raise FailedPreconditionError. A traceable kernel may call this."""
+        if (value := read(self)) is None:
+            with self.lock:  # `editing` may have taken the value out.
+                if (value := read(self)) is None:
+                    raise uninitialized(self.name)
+        return value
+
+    def assign(self, value: Any, *, copy: bool = True) -> None:
+        """Replace the value. `copy=False` is for an array just computed, which nobody else holds."""
+        if copy:
+            value = frozen(value)
+        elif isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        with self.lock:
+            self.set(value)
+
+    @contextmanager
+    def editing(self) -> Iterator[np.ndarray[Any, Any]]:
+        """Give an array to write into, which then becomes the value. Keep no view of it afterwards.
+
+        It is the value's own memory if no reader holds that, so a sparse update costs only its rows.
+        """
+        with self.lock:
+            # With the value out, no new reader can get it, so the count of its references can be trusted.
+            array, self.value = self.read(), None
+            alone = object()
+            is_shared = sys.getrefcount(array) > sys.getrefcount(alone)
+            try:
+                if is_shared or not (isinstance(array, np.ndarray) and _is_plain(array)):
+                    array = np.array(array, order="C")
+                array.flags.writeable = True
+                yield array
+            finally:
+                self.assign(array, copy=False)
+
+    def memory_used(self) -> int:
+        return getattr(self.value, "nbytes", 0)
+
+    def close(self) -> None:
+        self.assign(None)  # Which also drops the machine code that took the value for a weight.
+
+
+class RefVariable(Variable):
+    """A variable of the first kind, passed as a Ref(T). Its name is apart from any resource variable's."""
+
+
+def uninitialized(name: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"the variable {name!r} has no value: run its initializer, or load a checkpoint, before using it"
+    )
+
+
+def _is_plain(array: np.ndarray[Any, Any]) -> bool:
+    return array.flags.owndata and array.flags.c_contiguous
