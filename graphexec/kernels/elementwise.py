@@ -10,7 +10,14 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, require, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import STRING, DType, describe
-from graphexec.kernels.rules import broadcasting, check_broadcast, check_same_shape, conjugate, in_float32
+from graphexec.kernels.rules import (
+    broadcasting,
+    check_broadcast,
+    check_same_shape,
+    conjugate,
+    in_float32,
+    truncated_quotient,
+)
 
 UNARY = {
     "Abs": np.abs,
@@ -74,7 +81,7 @@ def _check_divisor(x: Tensor, y: Tensor) -> None:
 @broadcasting
 def divide(x: Tensor, y: Tensor) -> Tensor:
     _check_divisor(x, y)
-    return (x - np.fmod(x, y)) // y if _is_integer(x) else x / y  # Integers round towards zero.
+    return truncated_quotient(x, y)
 
 
 @kernel("FloorDiv")
@@ -124,12 +131,10 @@ def erf(x: Tensor) -> Tensor:
 @kernel("Equal")
 def equal(x: Tensor, y: Tensor, *, incompatible_shape_error: bool) -> Tensor:
     if x.shape != y.shape:
-        try:
-            check_broadcast((x, y))
-        except ValueError:
-            if incompatible_shape_error:
-                raise
+        pairs = zip(x.shape[::-1], y.shape[::-1], strict=False)
+        if not incompatible_shape_error and any(a != b and 1 not in (a, b) for a, b in pairs):
             return np.False_
+        check_broadcast((x, y))
     return np.equal(x, y)
 
 

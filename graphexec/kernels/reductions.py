@@ -11,7 +11,7 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, reduce, static, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import normalize_axis, scalar
+from graphexec.kernels.rules import normalize_axis, scalar, truncated_quotient
 
 
 def reduced_axes(x: Tensor, axes: Tensor) -> list[int]:
@@ -49,7 +49,7 @@ def mean(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
     if x.dtype.kind not in "iu":
         return (reduce(np.add, widened(x), reduced, keep_dims) / count).astype(x.dtype, copy=False)
     total = reduce(np.add, x.astype(f"{x.dtype.kind}8"), reduced, keep_dims)
-    return ((total - np.fmod(total, max(count, 1))) // max(count, 1)).astype(x.dtype)
+    return truncated_quotient(total, max(count, 1)).astype(x.dtype)
 
 
 def _position(find: Callable[..., Tensor], best: np.ufunc) -> Callable[..., Tensor]:

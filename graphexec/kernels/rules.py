@@ -5,6 +5,7 @@ NumPy would wrap a negative index, broadcast or promote in places where TensorFl
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, static, widened
 from graphexec.graph.dtypes import describe
-from graphexec.limits import check_size
+from graphexec.limits import check_size, memory_limit
 
 
 def check_rank(x: Tensor, rank: int, name: str) -> None:
@@ -64,15 +65,25 @@ def conjugate(x: Tensor) -> Tensor:
     return np.conj(x) if x.dtype.kind == "c" else x
 
 
+def truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
+    """Divide in the inputs' type. Integers round towards zero."""
+    return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
 def check_broadcast(tensors: Sequence[Tensor]) -> None:
-    check_size(np.broadcast_shapes(*(x.shape for x in tensors)), tensors[-1].dtype)
+    """Refuse to broadcast to a result beyond the memory limit. Shapes that clash are left to NumPy."""
+    dtype = tensors[-1].dtype
+    if math.prod([x.size for x in tensors]) * dtype.itemsize > memory_limit.get():
+        check_size(np.broadcast_shapes(*(x.shape for x in tensors)), dtype)
 
 
 def broadcasting(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
     """Guard a function of two tensors, whose result can be as large as their sizes multiplied."""
+    limit = memory_limit.get
 
     def guarded(x: Tensor, y: Tensor) -> Tensor:
-        if x.shape != y.shape and x.ndim and y.ndim:
+        # Working out the shape costs more than small arithmetic does, and this bound nearly always spares it.
+        if x.size * y.size * y.dtype.itemsize > limit() and x.shape != y.shape:
             check_broadcast((x, y))
         return function(x, y)
 
