@@ -39,12 +39,16 @@ class Compiled:
     is_brief: bool  # It takes microseconds, has only numbers for inputs, and makes every result afresh.
 
 
-def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
-    trace, builders, _ = traced
+def write_ir(trace: Trace, threads: int) -> tuple[str, Module]:
     statements = lower(trace.root)
     fuse_rows(statements)
-    module = Module(statements, trace.target, min(threads or cores(), cores()))
-    ir = module_text(module, trace.examples, trace.root.results)
+    module = Module(statements, trace.target, threads)
+    return module_text(module, trace.examples, trace.root.results), module
+
+
+def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
+    trace, builders, _ = traced
+    ir, module = write_ir(trace, min(threads or cores(), cores()))
     entry = jit.as_builtin(jit.load(jit.compile_object(ir, trace.target)), "entry", module.memory.arrays)
     if not trace.cells and all(isinstance(builder, _Output) for builder in builders):
         return Compiled(entry, ir, module.is_brief and all(map(is_numeric, trace.examples)))
@@ -62,7 +66,7 @@ def trace(
     examples: Sequence[Any],
     known: frozenset[int],
     target: Target,
-    on_change: Callable[[], None],
+    on_change: Callable[[], None] | None,
 ) -> Traced:
     """Call a function on tracers, or for the `known` inputs, and others that it needs, on their values."""
     while True:

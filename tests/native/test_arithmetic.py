@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from graphexec.native import arithmetic, transcendental
+from tests.native.compiling import check, compiled
+
+TYPES = sorted(arithmetic.TYPES, key=str)
+
+
+def edge_values(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        return np.array([0, -0.0, 0.5, -1.5, 2.5, 1, -1, 7, 1e-40, 3e30, np.inf, -np.inf, np.nan], dtype)
+    limits = np.iinfo(dtype)
+    return np.array([0, 1, 2, 7, 64, limits.max, limits.min, *([-1, -2, -7] if limits.min else [])], dtype)
+
+
+def ufunc(name):
+    return getattr(np, name, None) or getattr(special, name)
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_every_function_agrees_with_numpy_at_the_edges(dtype):
+    names = [name for name, (kinds, _) in arithmetic.FUNCTIONS.items() if dtype.kind in kinds and name != "where"]
+    x, y = (grid.ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
+
+    def everything(x, y):
+        return [ufunc(name)(*[x, y][: ufunc(name).nin]) for name in names]
+
+    with np.errstate(all="ignore"):
+        for name, ours, numpys in zip(names, compiled(everything, x, y).run(x, y), everything(x, y), strict=True):
+            assert ours.dtype == numpys.dtype, name
+            if name in arithmetic.LIBM:
+                np.testing.assert_allclose(ours, numpys, rtol=1e-6, atol=1e-44, err_msg=name)
+            else:
+                np.testing.assert_array_equal(ours, numpys, err_msg=name)
+
+
+@pytest.mark.parametrize("source", TYPES, ids=str)
+def test_casts_agree_with_numpy(source):
+    x = np.array([0, 0.5, -0.9, 1, 2.5, 100.7], source) if source.kind == "f" else edge_values(source)
+    types = [dtype for dtype in TYPES if not (source.kind == "f" and dtype == np.uint64)]
+    check(lambda x: [x.astype(dtype) for dtype in types], x, tolerance=0)
+
+
+@pytest.mark.parametrize("name", transcendental.FLOAT32)
+def test_transcendental_functions_are_good_to_a_few_ulp_over_all_floats(name):
+    x = np.arange(0, 1 << 32, 8191, dtype=np.int64).astype(np.uint32).view(np.float32)
+    [ours] = compiled(lambda x: [ufunc(name)(x)], x).run(x)
+    with np.errstate(all="ignore"):
+        exact = ufunc(name)(x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(ours[~finite], rounded[~finite])
+    ulps = np.abs(ours[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite])).astype(np.float64)
+    assert ulps.max() <= 6
+
+
+def test_a_long_sum_keeps_its_precision():
+    x = np.full(3_000_001, 0.1, np.float32)
+    [total] = compiled(lambda x: [x.sum()], x).run(x)
+    assert total == pytest.approx(x.astype(np.float64).sum(), rel=1e-6)
