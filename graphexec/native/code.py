@@ -40,7 +40,7 @@ def _arithmetic(
         instruction = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
         a, b = (self.like(other), self) if swapped else (self, self.like(other))
         dtype = BOOL if "cmp" in instruction else self.dtype
-        return self.code.assign(f"{instruction} {a}, {b.name}", dtype, self.lanes)
+        return self.code.compute(f"{instruction} {a}, {b.name}", dtype, self.lanes)
 
     return method
 
@@ -82,24 +82,21 @@ class Reg:
     equals, differs = _arithmetic("fcmp oeq", "icmp eq"), _arithmetic("fcmp une", "icmp ne")
 
     def __neg__(self) -> Reg:
-        return (
-            self.code.assign(f"fneg {self}", self.dtype, self.lanes)
-            if self.dtype.kind == "f"
-            else self.like(0) - self
-        )
+        instruction = f"fneg {self}" if self.dtype.kind == "f" else f"sub {self.like(0)}, {self.name}"
+        return self.code.compute(instruction, self.dtype, self.lanes)
 
     def __invert__(self) -> Reg:
         return self ^ ~self.dtype.type(0)
 
     def select(self, then: Any, otherwise: Any) -> Reg:
         model = then if isinstance(then, Reg) else otherwise
-        return self.code.assign(
+        return self.code.compute(
             f"select {self}, {model.like(then)}, {model.like(otherwise)}", model.dtype, self.lanes
         )
 
     def convert(self, instruction: str, dtype: Any) -> Reg:
         dtype = np.dtype(dtype)
-        return self.code.assign(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
+        return self.code.compute(f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes)
 
     def intrinsic(self, name: str, *others: Any) -> Reg:
         """Call an LLVM intrinsic whose operands and result all have this type."""
@@ -117,7 +114,7 @@ class Reg:
         return self.intrinsic("fmuladd", factor, addend)
 
     def lane(self, at: int) -> Reg:
-        return self if self.lanes == 1 else self.code.assign(f"extractelement {self}, i32 {at}", self.dtype)
+        return self if self.lanes == 1 else self.code.compute(f"extractelement {self}, i32 {at}", self.dtype)
 
     def shuffled(self, picks: list[int], other: Any = 0) -> Reg:
         """Return a vector of these lanes, where those past our own are `other`'s."""
@@ -126,12 +123,12 @@ class Reg:
         if self.lanes == 1:
             return self.code.vector([self if pick == 0 else self.like(other) for pick in picks])
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-        return self.code.assign(f"shufflevector {self}, {self.like(other)}, {mask}", self.dtype, len(picks))
+        return self.code.compute(f"shufflevector {self}, {self.like(other)}, {mask}", self.dtype, len(picks))
 
     def splat(self, lanes: int) -> Reg:
         if lanes == 1:
             return self
-        first = self.code.assign(
+        first = self.code.compute(
             f"insertelement {type_name(self.dtype, lanes)} poison, {self}, i32 0", self.dtype, lanes
         )
         return first.shuffled([0] * lanes)
@@ -155,13 +152,18 @@ class Variable:
 
 
 class Code:
-    """The body of one function. `declarations` is shared by all those of a module."""
+    """The body of one function. `declarations` is shared by all those of a module.
+
+    Within a basic block, what has been computed or loaded once is not written again.
+    """
 
     def __init__(self, declarations: dict[str, str]) -> None:
         self.declarations = declarations
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self._numbers = itertools.count()
+        self._known: dict[str, str] = {}
+        self._loaded: dict[str, str] = {}
 
     def text(self) -> str:
         return "\n".join(["{", *self.prologue, *self.lines, "}"])
@@ -176,6 +178,15 @@ class Code:
     def assign(self, instruction: str, dtype: DType, lanes: int = 1) -> Reg:
         return Reg(self, self.name(instruction), dtype, lanes)
 
+    def compute(self, instruction: str, dtype: DType, lanes: int = 1) -> Reg:
+        """As `assign`, for an instruction whose result depends on its operands alone."""
+        return Reg(self, self._once(self._known, instruction), dtype, lanes)
+
+    def _once(self, names: dict[str, str], instruction: str) -> str:
+        if instruction not in names:
+            names[instruction] = self.name(instruction)
+        return names[instruction]
+
     def allocate(self, kind: str, alignment: int = 0) -> str:
         name = f"%s{next(self._numbers)}"
         self.prologue.append(f"  {name} = alloca {kind}" + f", align {alignment}" * bool(alignment))
@@ -186,6 +197,8 @@ class Code:
         if isinstance(function, str):
             types = ", ".join(arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split()[0] for arg in args)
             self.declarations.setdefault(function, f"declare {result} @{function}({types})")
+        if not str(function).startswith("llvm."):
+            self._loaded = {}
         callee = f"@{function}" if isinstance(function, str) else address(function)
         call = f"call {result} {callee}({', '.join(args)})"
         if result != "void":
@@ -208,20 +221,24 @@ class Code:
             return scalars[0]
         vector = Reg(self, "poison", scalars[0].dtype, len(scalars))
         for at, scalar in enumerate(scalars):
-            vector = self.assign(f"insertelement {vector}, {scalar}, i32 {at}", vector.dtype, vector.lanes)
+            vector = self.compute(f"insertelement {vector}, {scalar}, i32 {at}", vector.dtype, vector.lanes)
         return vector
 
     def element(self, pointer: str, dtype: DType, offset: Index) -> str:
         if isinstance(offset, int) and not offset:
             return pointer
-        return self.name(f"getelementptr {type_name(_in_memory(dtype))}, ptr {pointer}, {self.index(offset)}")
+        return self._once(
+            self._known, f"getelementptr {type_name(_in_memory(dtype))}, ptr {pointer}, {self.index(offset)}"
+        )
 
     def load(self, pointer: str, dtype: DType, offset: Index = 0, lanes: int = 1) -> Reg:
         kind, at = _in_memory(dtype), self.element(pointer, dtype, offset)
-        value = self.assign(f"load {type_name(kind, lanes)}, ptr {at}, align {dtype.itemsize}", kind, lanes)
+        name = self._once(self._loaded, f"load {type_name(kind, lanes)}, ptr {at}, align {dtype.itemsize}")
+        value = Reg(self, name, kind, lanes)
         return value.differs(0) if dtype == BOOL else value
 
     def store(self, value: Reg, pointer: str, offset: Index = 0) -> None:
+        self._loaded = {}
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value
         self.line(
             f"store {value}, ptr {self.element(pointer, value.dtype, offset)}, align {value.dtype.itemsize}"
@@ -232,6 +249,7 @@ class Code:
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
+        self._known, self._loaded = {}, {}
 
     def jump(self, label: str, then_start: str | None = None) -> None:
         self.line(f"br label %{label}")
@@ -265,6 +283,13 @@ class Code:
             self.leave_unless((index := counter.get()) < stop, end)
             yield index
             counter.set(index + step)
+
+    def runs(self, count: int, length: int) -> Iterator[tuple[Index, int]]:
+        """Cover `range(count)` with a loop over runs of a length, and one shorter run. Yields (start, length)."""
+        whole = count - count % length
+        yield from ((start, length) for start in self.range(0, whole, length))
+        if whole < count:
+            yield whole, count - whole
 
 
 def _in_memory(dtype: DType) -> DType:

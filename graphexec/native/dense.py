@@ -15,6 +15,7 @@ import numpy as np
 from graphexec.framework import primitives
 from graphexec.framework.primitives import Padding, Tensor, UntraceableError, is_static
 from graphexec.limits import check_size
+from graphexec.native import winograd
 from graphexec.native.products import tile_for
 from graphexec.native.target import Target
 from graphexec.native.tracer import Tracer, recorder
@@ -41,6 +42,8 @@ def conv(
     padding: Padding,
     target: Target,
 ) -> Tensor:
+    if winograd.suits(x, weights, strides, dilations):
+        return winograd.conv(x, weights, padding, lambda a, b: product(a, b, 1, 1, target))
     padded = primitives.pad(x, [(0, 0), *padding, (0, 0)])
     patches = primitives.windows(padded, weights.shape[:-2], strides, dilations)
     matrix = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])

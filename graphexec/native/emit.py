@@ -14,9 +14,10 @@ from graphexec.native import pool
 from graphexec.native import statements as st
 from graphexec.native.code import BOOL, INT64, Code, Reg, Variable, address
 from graphexec.native.memory import Memory, on_stack
-from graphexec.native.nests import Nest, Place, Scope, Span
+from graphexec.native.nests import Nest
 from graphexec.native.products import Tiling
 from graphexec.native.rows import one_row
+from graphexec.native.scope import Place, Scope, Span
 from graphexec.native.statements import Statement
 from graphexec.native.target import Target
 
@@ -107,7 +108,7 @@ class Module:
     def statement(self, statement: Statement) -> int:
         match statement:
             case st.Guard(condition):
-                self.code.leave_unless(self.scope.load(condition, Place({})), Status.GUARD_FAILED.name)
+                self.code.leave_unless(self.scope.load(condition, Place()), Status.GUARD_FAILED.name)
                 return 1
             case st.Loop():
                 return self.loop(statement)
@@ -119,12 +120,12 @@ class Module:
         test, body = loop.blocks
         with self.code.forever() as end:
             owed = self.block(test)
-            self.code.leave_unless(self.scope.load(loop.condition, Place({})), end)
+            self.code.leave_unless(self.scope.load(loop.condition, Place()), end)
             self.spend(1 + owed + self.block(body))
         return owed
 
     def branch(self, branch: st.Branch) -> int:
-        index, end = self.scope.load(branch.condition, Place({})), self.code.label()
+        index, end = self.scope.load(branch.condition, Place()), self.code.label()
         labels = [self.code.label() for _ in branch.blocks]
         cases = " ".join(f"{index.like(at)}, label %{label}" for at, label in enumerate(labels[:-1]))
         self.code.line(f"switch {index}, label %{labels[-1]} [{cases}]")
@@ -156,7 +157,7 @@ class Module:
         if is_shared:
             self._share(name, pointers, nest.tasks)
         else:
-            self.code.line(f"call void @{name}({', '.join(pointers)}, i64 0, i64 0)")
+            self.code.call("void", name, *pointers, "i64 0", "i64 0")
         return nest.cost
 
     def _outline(self, nest: Nest | Tiling | RowNests, buffers: list[st.Buffer], is_shared: bool) -> str:
@@ -175,7 +176,7 @@ class Module:
         for at, pointer in enumerate(pointers):
             self.code.line(f"store {pointer}, ptr {self.code.element(table, INT64, at)}")
             unpacked.append("ptr " + shim.name(f"load ptr, ptr {shim.element('%table', INT64, at)}"))
-        shim.line(f"call void @{name}({', '.join(unpacked)}, i64 %start, i64 %stop)")
+        shim.call("void", name, *unpacked, "i64 %start", "i64 %stop")
         shim.line("ret void")
         task = self._define(f"(ptr %table, i64 %start, i64 %stop) {ATTRIBUTES} {shim.text()}")
         self.code.call(
@@ -183,7 +184,9 @@ class Module:
         )
 
     def _define(self, text: str) -> str:
-        return self.functions.setdefault(f"define internal void @NAME{text}", f"part{len(self.functions)}")
+        name = self.functions.setdefault(f"define internal void @NAME{text}", f"part{len(self.functions)}")
+        self.declarations[name] = ""  # A definition needs none.
+        return name
 
 
 def _nest(store: st.Store | st.Rows, target: Target) -> Nest | Tiling | RowNests:

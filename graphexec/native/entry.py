@@ -43,7 +43,12 @@ def module_text(module: Module, examples: Sequence[Any], outputs: Sequence[Value
     entry = _Entry(module)
     pointers = entry.write(examples, outputs)
     definition = f"define ptr @entry(ptr %self, ptr %args, i64 %count) {entry.code.text()}"
-    return "\n\n".join(["\n".join(module.declarations.values()), module.text(pointers), definition]) + "\n"
+    return (
+        "\n\n".join(
+            ["\n".join(filter(None, module.declarations.values())), module.text(pointers), definition]
+        )
+        + "\n"
+    )
 
 
 class _Entry:

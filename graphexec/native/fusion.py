@@ -49,7 +49,8 @@ class Fusion:
 
     def _is_done(self, reader: Value, writer: Value) -> bool:
         is_eager = reader.op in _FUSIBLE and reader.op not in VIEWS and reader not in self.fused
-        return is_eager and self._position[reader] < self._position[writer]
+        is_inside = writer.op == "loop" and any(block in writer.params for block in reader.block.outwards())
+        return is_eager and not is_inside and self._position[reader] < self._position[writer]
 
     def _mark(self, root: Block) -> None:
         self._loops = {value.params[1]: value for value in self._position if value.op == "loop"}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import weakref
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +17,10 @@ from graphexec.native.statements import Buffer, Statement
 ALIGNMENT = 64
 # LLVM keeps a small buffer on the stack in registers.
 _SMALL_BYTES, _STACK_BYTES = 256, 64 << 10
-# A larger constant that is laid out right already is used where it lies.
-_COPIED_BYTES = 1 << 20
+_GATHERED_BYTES = 32 << 10
+
+# Code for each shape of input packs the same weights. This lets all of it share one copy.
+_packed: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
 
 
 def aligned(size: int) -> int:
@@ -46,24 +50,18 @@ class Memory:
         self.code.prologue.append(f"  {name} = getelementptr i8, ptr {base}, i64 {offset}")
 
     def _place_constants(self, constants: list[Buffer]) -> int:
-        """Gather constants into one aligned block, in the order of their use, and return its address."""
+        """Gather the small constants into one block, in the order of their use, and return its address."""
         offsets, size = {}, 0
         for buffer in constants:
-            if (
-                buffer.nbytes > _COPIED_BYTES
-                and buffer.source.flags.c_contiguous
-                and buffer.source.flags.aligned
-            ):
-                self.pointers[buffer] = address(buffer.source.ctypes.data)
-                self.arrays.append(buffer.source)
+            if buffer.nbytes > _GATHERED_BYTES:
+                self.arrays.append(_weights(buffer.source))
+                self.pointers[buffer] = address(self.arrays[-1].ctypes.data)
             else:
                 offsets[buffer], size = size, size + aligned(buffer.nbytes)
-        block = np.empty(size + ALIGNMENT, np.uint8)
-        block = block[-block.ctypes.data % ALIGNMENT :]
+        self.arrays.append(block := _aligned_bytes(size))
         for buffer, offset in offsets.items():
             np.ndarray(buffer.source.shape, buffer.dtype, block, offset)[...] = buffer.source
             self._within(buffer, "%constants", offset)
-        self.arrays.append(block)
         return int(block.ctypes.data)
 
     def _place_temporaries(self, lives: dict[Buffer, list[int]]) -> None:
@@ -79,6 +77,21 @@ class Memory:
             bisect.insort(taken, (offset, offset + size, dies))
             self.arena_bytes = max(self.arena_bytes, offset + size)
             self._within(buffer, "%arena", offset)
+
+
+def _aligned_bytes(size: int) -> Any:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+def _weights(array: Any) -> Any:
+    """Return a large constant's elements in order. One that has them so already is used where it lies."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    copy = _aligned_bytes(array.nbytes)
+    copy.view(array.dtype).reshape(array.shape)[...] = array
+    twin = _packed.setdefault((array.nbytes, zlib.crc32(copy)), copy)
+    return twin if twin is copy or np.array_equal(twin, copy) else copy
 
 
 def on_stack(buffer: Buffer, code: Code) -> str:

@@ -3,225 +3,176 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
 from graphexec.native import arithmetic
 from graphexec.native import statements as st
-from graphexec.native.code import INT64, Code, Index, Reg, Variable
-from graphexec.native.statements import Buffer, Expression, Store, View
+from graphexec.native.code import Code, Reg, Variable
+from graphexec.native.scope import Place, Scope, Span, expression_cost
+from graphexec.native.statements import Store, View
 from graphexec.native.target import Target
 
-Loops = Sequence[tuple[int, int]]  # (count, axis)
-Span = tuple[Index, Index] | None  # which of a store's tasks to do; None for all
+Loop = tuple[int, int]  # (count, axis)
 
-
-@dataclass(frozen=True)
-class Place:
-    """Where a nest has got to: an index for some axes, and a run of lanes along one of them."""
-
-    index: Mapping[int, Index]
-    axis: int | None = None
-    lanes: int = 1
-
-    def at(self, axis: int, index: Index) -> Place:
-        return replace(self, index={**self.index, axis: index})
-
-    def stride(self, view: View | None) -> int:
-        return 0 if view is None or self.axis is None or self.lanes == 1 else view.strides[self.axis]
-
-    def each_lane(self) -> list[Place]:
-        assert self.axis is not None
-        return [Place({**self.index, self.axis: self.index[self.axis] + lane}) for lane in range(self.lanes)]
-
-
-@dataclass(frozen=True)
-class Scope:
-    """A function being written, and the pointers through which it reaches buffers."""
-
-    code: Code
-    pointer: Callable[[Buffer], str]
-    target: Target
-
-    def offset(self, view: View, place: Place) -> Index:
-        offset: Index = view.offset
-        for axis, index in place.index.items():
-            offset = offset + index * view.strides[axis] if view.strides[axis] else offset
-        if view.indices is not None:
-            offset += arithmetic.cast(self.load(view.indices, Place(place.index)), INT64) * view.step
-        return offset
-
-    def load(self, view: View, place: Place) -> Reg:
-        stride = place.stride(view)
-        if place.stride(view.indices) or stride not in (0, 1):
-            return self.code.vector([self.load(view, lane) for lane in place.each_lane()])
-        value = self.code.load(
-            self.pointer(view.buffer), view.dtype, self.offset(view, place), place.lanes if stride else 1
-        )
-        return value if stride else value.splat(place.lanes)
-
-    def store(self, view: View, place: Place, value: Reg) -> None:
-        if place.lanes == 1 or place.stride(view) == 1:
-            self.code.store(value, self.pointer(view.buffer), self.offset(view, place))
-            return
-        for at, lane in enumerate(place.each_lane()):
-            self.store(view, lane, value.lane(at))
-
-    def evaluate(self, expression: Expression, place: Place, total: Reg | None = None) -> Reg:
-        done: dict[int, Reg] = {}
-
-        def visit(node: Expression) -> Reg:
-            if id(node) in done:
-                return done[id(node)]
-            match node:
-                case View():
-                    value = self.load(node, place)
-                case st.Literal():
-                    value = self.code.literal(node.value, node.dtype, place.lanes)
-                case st.Apply():
-                    value = arithmetic.apply(node.function, list(map(visit, node.args)), node.dtype)
-                case _:
-                    assert total is not None
-                    value = total
-            return done.setdefault(id(node), value)
-
-        return visit(expression)
-
-    def finish(self, store: Store, place: Place, total: Reg | None = None) -> None:
-        self.store(store.target, place, self.evaluate(store.value, place, total))
-
-
-def expression_cost(expression: Expression) -> int:
-    return sum(
-        arithmetic.cost(node.function, node.dtype) if isinstance(node, st.Apply) else isinstance(node, View)
-        for node in st.nodes(expression)
-    )
+# How many neighbouring windows are reduced together, so that they share their loads.
+_WINDOWS_AT_ONCE = 4
+_UNROLLED_WINDOW = 3
 
 
 class Nest:
-    """A store with no product in it. Its tasks are the turns of its outermost loop."""
+    """A store with no product in it. Its tasks are the turns of its outermost loop.
+
+    `outer` loops over the result and `inner` over what is reduced. Lanes run along the last of `outer`,
+    or `across` the last of `inner` if memory is better laid out for that.
+    """
 
     def __init__(self, store: Store, target: Target) -> None:
         self.store = store
         self.fold = store.total if isinstance(store.total, st.Fold) else None
-        operands = st.views(self.fold.operand) if self.fold else []
-        shape = store.target.shape
-        self.outer = st.merged_axes(shape, store.outer_views + operands)
-        self.inner = _reduced_loops(self.fold, operands) if self.fold else []
-        # Lanes run across what is reduced if its memory is better laid out for that than the result's.
+        repeated = self.fold.operand if self.fold else store.value
+        reads = st.views(repeated)
+        self.outer = st.merged_axes(store.target.shape, store.views())
+        self.inner = _reduced_loops(self.fold, reads) if self.fold else []
         self.across = bool(self.inner) and (
-            not self.outer or _fit(self.inner[-1], operands) > _fit(self.outer[-1], operands)
+            not self.outer or _fit(self.inner[-1], reads) > _fit(self.outer[-1], reads)
         )
-        parts = st.nodes(store.value) + (st.nodes(self.fold.operand) if self.fold else [])
-        self.lanes = target.lanes(max(2, *(part.dtype.itemsize for part in parts)))
-        repeated = expression_cost(self.fold.operand if self.fold else store.value)
+        self.together = _WINDOWS_AT_ONCE if self.inner and not self.across and len(self.outer) > 2 else 1
+        self.lanes = target.lanes(
+            max(2, *(part.dtype.itemsize for part in st.nodes(store.value) + st.nodes(repeated)))
+        )
         # Several vectors at once hide latency. A costly formula has enough to do without.
-        self.width = self.lanes * (4 if repeated < 8 else 2 if repeated < 100 else 1)
-        reduced = math.prod(count for count, _ in self.inner)
-        strided = sum(
-            _fit((self.inner if self.across else self.outer or [(1, 0)])[-1], [view])[0]
-            for view in operands or store.outer_views
-            if view.shape
-        )
-        per_element = (repeated * reduced + 1) / self.lanes - strided * reduced
-        self.cost = 4 + int(math.prod(shape) * per_element)
-        self.block = self.width if len(self.outer) == 1 and not self.across else 1
-        self.tasks = max(self.outer[0][0] // self.block, 1) if self.outer else 1
+        work = expression_cost(repeated)
+        self.width = self.lanes * (1 if work > 100 else 2 if work > 8 or self.together > 1 else 4)
+        gathered = sum(_gathers(loop, reads) for loop in (self.inner if self.across else self.outer)[-1:])
+        elements = math.prod(count for count, _ in [*self.outer, *self.inner])
+        self.cost = 4 + int(elements * ((work + 1) / self.lanes + gathered))
+        task_size = self.width if len(self.outer) == 1 and not self.across else 1
+        self.tasks = max(self.outer[0][0] // task_size, 1) if self.outer else 1
 
     def emit(self, scope: Scope, span: Span = None) -> None:
-        for place in self._places(scope.code, span):
-            scope.finish(self.store, place, self._total(scope, place) if self.fold else None)
+        for places in self._places(scope.code, span):
+            if self.fold is None:
+                scope.finish(self.store, *places)
+                continue
+            reduction = _Reduction(scope, self.fold)
+            totals = [self._across(reduction, *places)] if self.across else self._beside(reduction, places)
+            for place, total in zip(places, totals, strict=True):
+                scope.finish(self.store, place, total)
 
-    def _places(self, code: Code, span: Span) -> Iterator[Place]:
+    def _places(self, code: Code, span: Span) -> Iterator[list[Place]]:
+        """Loop over the result, yielding the places to do together."""
         if self.across or not self.outer:
-            yield from _scalar_loops(code, self.outer, Place({}), span)
+            yield from ([place] for place in _scalar_loops(code, self.outer, Place(), span))
         elif len(self.outer) == 1:
-            yield from self._vector_loop(code, self.outer[0], Place({}), span)
+            yield from ([place] for place in self._vector_loop(code, self.outer[0], Place(), span))
+        elif self.together == 1:
+            for row in _scalar_loops(code, self.outer[:-1], Place(), span):
+                yield from ([place] for place in self._vector_loop(code, self.outer[-1], row))
         else:
-            for place in _scalar_loops(code, self.outer[:-1], Place({}), span):
-                yield from self._vector_loop(code, self.outer[-1], place)
+            count, axis = self.outer[-2]
+            for row in _scalar_loops(code, self.outer[:-2], Place(), span):
+                for index, size in code.runs(count, self.together):
+                    for place in self._vector_loop(code, self.outer[-1], row.at(axis, index)):
+                        yield [place.at(axis, shift) for shift in range(size)]
 
-    def _vector_loop(
-        self, code: Code, loop: tuple[int, int], place: Place, span: Span = None
-    ) -> Iterator[Place]:
+    def _vector_loop(self, code: Code, loop: Loop, place: Place, span: Span = None) -> Iterator[Place]:
         count, axis = loop
         whole = count - count % self.width
-        start, stop = (
-            (0, whole) if span is None or not whole else (span[0] * self.width, span[1] * self.width)
-        )
+        start, stop = (span[0] * self.width, span[1] * self.width) if span and whole else (0, whole)
         for index in code.range(start, stop, self.width):
-            yield Place({**place.index, axis: index}, axis, self.width)
+            yield place.at(axis, index).along(axis, self.width)
         if whole < count:
             with code.when(code.index(span[1] if span else self.tasks).equals(self.tasks)):
                 for lanes in _pieces(count - whole, self.lanes):
-                    yield Place({**place.index, axis: whole}, axis, lanes)
+                    yield place.at(axis, whole).along(axis, lanes)
                     whole += lanes
 
-    def _total(self, scope: Scope, place: Place) -> Reg:
-        assert self.fold is not None
-        code, name, dtype = scope.code, self.fold.function, self.fold.dtype
-        identity = arithmetic.identity(name, dtype)
-        if not self.across:
-            total = Variable(code.literal(identity, dtype, place.lanes))
-            for inner in _scalar_loops(code, self.inner, place, unroll=3):
-                total.set(self._combined(scope, total.get(), inner))
-            return total.get()
-        lanes = min(self.width, 1 << (self.inner[-1][0] - 1).bit_length())
-        total = Variable(code.literal(identity, dtype, lanes))
-        for row in _scalar_loops(code, self.inner[:-1], place):
-            for inner in self._vector_loop(code, self.inner[-1], row):
-                total.set(self._combined(scope, total.get(), inner))
-        halved = total.get()
-        while lanes := lanes // 2:
-            halves = [halved.shuffled(list(range(start, start + lanes))) for start in (0, lanes)]
-            halved = arithmetic.apply(name, halves, dtype)
-        return halved
+    def _beside(self, reduction: _Reduction, places: list[Place]) -> list[Reg]:
+        """Reduce with a result in each lane."""
+        totals = [reduction.start(place.lanes) for place in places]
+        for step in _scalar_loops(reduction.code, self.inner, Place(), unroll=_UNROLLED_WINDOW):
+            for total, place in zip(totals, places, strict=True):
+                for axis, index in [*step.index.items(), *step.shifts.items()]:
+                    place = place.at(axis, index)
+                reduction.add(total, place)
+        return [total.get() for total in totals]
 
-    def _combined(self, scope: Scope, total: Reg, place: Place) -> Reg:
-        assert self.fold is not None
-        name, operand = self.fold.function, self.fold.operand
-        is_dot = (
-            name == "add" and isinstance(operand, st.Apply) and operand.function in ("multiply", "square")
-        )
-        if (
-            is_dot
-            and isinstance(operand, st.Apply)
-            and total.dtype.kind == "f"
-            and place.lanes == total.lanes
-        ):
-            factors = [scope.evaluate(arg, place) for arg in operand.args]
-            return factors[0].fma(factors[-1], total)
-        value = scope.evaluate(operand, place)
-        if place.lanes < total.lanes:
-            picks = [min(lane, place.lanes) for lane in range(total.lanes)]
-            value = value.shuffled(picks, arithmetic.identity(name, total.dtype))
-        return arithmetic.apply(name, [total, value], total.dtype)
+    def _across(self, reduction: _Reduction, place: Place) -> Reg:
+        """Reduce one result in all the lanes, and those to one at the end."""
+        total = reduction.start(min(self.width, 1 << (self.inner[-1][0] - 1).bit_length()))
+        for row in _scalar_loops(reduction.code, self.inner[:-1], place):
+            for inner in self._vector_loop(reduction.code, self.inner[-1], row):
+                reduction.add(total, inner)
+        return reduction.collapse(total.get())
 
 
-def _reduced_loops(fold: st.Fold, operands: list[View]) -> Loops:
+class _Reduction:
+    def __init__(self, scope: Scope, fold: st.Fold) -> None:
+        self.scope, self.code, self.fold = scope, scope.code, fold
+        self.identity = arithmetic.identity(fold.function, fold.dtype)
+
+    def start(self, lanes: int) -> Variable:
+        return Variable(self.code.literal(self.identity, self.fold.dtype, lanes))
+
+    def add(self, total: Variable, place: Place) -> None:
+        so_far = total.get()
+        match self.fold:
+            case st.Fold("add", st.Apply("multiply" | "square", factors)) if self._may_fuse(so_far, place):
+                first, last = (self.scope.evaluate(factors[at], place) for at in (0, -1))
+                total.set(first.fma(last, so_far))
+            case _:
+                value = self.scope.evaluate(self.fold.operand, place)
+                if place.lanes < so_far.lanes:
+                    value = value.shuffled(
+                        [min(lane, place.lanes) for lane in range(so_far.lanes)], self.identity
+                    )
+                total.set(self._combine(so_far, value))
+
+    def _may_fuse(self, so_far: Reg, place: Place) -> bool:
+        return so_far.dtype.kind == "f" and place.lanes == so_far.lanes
+
+    def collapse(self, total: Reg) -> Reg:
+        while half := total.lanes // 2:
+            total = self._combine(
+                total.shuffled(list(range(half))), total.shuffled(list(range(half, 2 * half)))
+            )
+        return total
+
+    def _combine(self, a: Reg, b: Reg) -> Reg:
+        return arithmetic.apply(self.fold.function, [a, b], self.fold.dtype)
+
+
+def _reduced_loops(fold: st.Fold, reads: list[View]) -> list[Loop]:
     shape = fold.shape + fold.reduced
     axes = sorted(
-        range(len(fold.shape), len(shape)),
-        key=lambda axis: -sum(abs(view.strides[axis]) for view in operands),
+        range(len(fold.shape), len(shape)), key=lambda axis: -sum(abs(view.strides[axis]) for view in reads)
     )
-    return st.merged_axes(shape, operands, axes)
+    return st.merged_axes(shape, reads, axes)
 
 
-def _fit(loop: tuple[int, int], operands: Sequence[View]) -> tuple[int, int]:
-    """Rank a loop as the one to vectorise: by how few operands must be gathered, then by its length."""
-    count, axis = loop
-    return -sum(view.strides[axis] not in (0, 1) for view in operands), count
+def _gathers(loop: Loop, reads: Sequence[View]) -> int:
+    """Count the views that a vector along this loop would have to read a lane at a time."""
+    _, axis = loop
+    return sum(
+        view.strides[axis] not in (0, 1) or bool(view.indices and view.indices.strides[axis])
+        for view in reads
+    )
+
+
+def _fit(loop: Loop, reads: Sequence[View]) -> tuple[int, int]:
+    """Rank a loop as the one to vectorise."""
+    return -_gathers(loop, reads), loop[0]
 
 
 def _scalar_loops(
-    code: Code, loops: Loops, place: Place, span: Span = None, unroll: int = 1
+    code: Code, loops: Sequence[Loop], place: Place, span: Span = None, unroll: int = 1
 ) -> Iterator[Place]:
     if not loops:
         yield place
         return
     (count, axis), *rest = loops
     for index in code.range(*(span or (0, count)), unroll=unroll):
-        yield from _scalar_loops(code, rest, place.at(axis, index), unroll=unroll)
+        yield from _scalar_loops(code, rest, place.at(axis, index), unroll=unroll if len(rest) < 3 else 1)
 
 
 def _pieces(count: int, lanes: int) -> list[int]:

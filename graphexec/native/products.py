@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphexec.native import statements as st
 from graphexec.native.code import Code, DType, Index, Reg, Variable, type_name
-from graphexec.native.nests import Place, Scope, Span, expression_cost
+from graphexec.native.scope import Place, Scope, Span, expression_cost
 from graphexec.native.target import Target
 
 # What a block of a's rows may take of the second-level cache, which b's panels stream through.
@@ -16,11 +16,21 @@ _BLOCK_BYTES = 192 << 10
 _SMALL_BLOCK_ROWS = 48
 _DEPTH_UNROLL = 4
 _FMA_LATENCY = 4
+_CACHE_LINE = 64
 
 
 class Tile(NamedTuple):
     rows: int
     width: int
+
+
+class _Position(NamedTuple):
+    """Where a tile starts."""
+
+    batch: Index
+    row: Index
+    panel: Index
+    row_in_block: Index
 
 
 def tile_for(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
@@ -100,76 +110,93 @@ class Tiling:
         end = start + self.block_rows
         stop = min(end, whole) if isinstance(end, int) else (end < whole).select(end, whole)
         for row in code.range(start, stop, height):
-            self._tile(scope, batch, row, height, panel, columns)
+            self._tile(scope, _Position(batch, row, panel, row - start), height, columns)
         if whole < self.rows:
             with code.when(code.index(end) >= self.rows):
-                self._tile(scope, batch, whole, self.rows - whole, panel, columns)
+                self._tile(scope, _Position(batch, whole, panel, whole - start), self.rows - whole, columns)
 
-    def _tile(self, scope: Scope, batch: Index, row: Index, height: int, panel: Index, columns: int) -> None:
+    def _tile(self, scope: Scope, position: _Position, height: int, columns: int) -> None:
         code, dtype, starts = scope.code, self.product.dtype, range(0, columns, self.lanes)
         sums = [[Variable(code.literal(0, dtype, self.lanes)) for _ in starts] for _ in range(height)]
-        self._accumulate(scope, sums, batch, row, panel)
+        self._accumulate(scope, position, sums)
         # Going through memory lets a long epilogue be written once, in a loop, and not once for each row.
         spill = code.allocate(f"[{height * self.tile.width} x {type_name(dtype)}]", 64)
         for at, line in enumerate(sums):
             for start, total in zip(starts, line, strict=True):
                 code.store(total.get(), spill, at * self.tile.width + start)
         for offset in code.range(0, height, unroll=height if expression_cost(self.store.value) < 12 else 1):
-            index = self._indices(self.store.outer_views, batch, row, offset)
+            row = self._place(self.store.outer_views, position, offset)
+            row = row.at(self.column_axis, position.panel * self.tile.width)
             for start in starts:
-                lanes = min(self.lanes, columns - start)
-                place = Place(
-                    index | {self.column_axis: panel * self.tile.width + start}, self.column_axis, lanes
+                place = row.at(self.column_axis, start).along(
+                    self.column_axis, min(self.lanes, columns - start)
                 )
                 scope.finish(
-                    self.store, place, code.load(spill, dtype, offset * self.tile.width + start, lanes)
+                    self.store, place, code.load(spill, dtype, offset * self.tile.width + start, place.lanes)
                 )
 
-    def _accumulate(
-        self, scope: Scope, sums: list[list[Variable]], batch: Index, row: Index, panel: Index
-    ) -> None:
+    def _accumulate(self, scope: Scope, position: _Position, sums: list[list[Variable]]) -> None:
         code, a, b = scope.code, self.product.a, self.product.b
-        rows = [_pointer(scope, a, self._indices([a], batch, row, offset)) for offset in range(len(sums))]
-        columns = _pointer(
-            scope, b, _unravel(batch, b.shape, [b], self.batch_axes) | {len(b.shape) - 3: panel}
+        rows = [scope.address(a, self._place([a], position, offset)) for offset in range(len(sums))]
+        batch = _unravel(Place(), position.batch, st.merged_axes(b.shape, [b], self.batch_axes))
+        panel = scope.address(b, batch.at(len(b.shape) - 3, position.panel))
+        depth = st.merged_axes(a.shape, [a], range(self.column_axis, len(a.shape)))
+        *outer, (count, stride) = [(count, a.strides[axis]) for count, axis in depth] or [(1, 0)]
+        for offset, line_number in _outer_depth(code, outer):
+            for index, length in code.runs(count, _DEPTH_UNROLL):
+                step = line_number * count + index
+                self._prefetch(code, position, panel, step)
+                in_a = [code.element(row, a.dtype, offset + index * stride) for row in rows]
+                in_b = code.element(panel, b.dtype, step * b.strides[-2])
+                for extra in range(length):
+                    self._step(
+                        code, sums, [code.element(row, a.dtype, extra * stride) for row in in_a], in_b, extra
+                    )
+
+    def _step(self, code: Code, sums: list[list[Variable]], rows: list[str], panel: str, step: int) -> None:
+        """Add the outer product of one column of a and one row of b."""
+        dtype, start = self.product.dtype, step * self.product.b.strides[-2]
+        vectors = [code.load(panel, dtype, start + at * self.lanes, self.lanes) for at in range(len(sums[0]))]
+        for row, line in zip(rows, sums, strict=True):
+            factor = code.load(row, dtype).splat(self.lanes)
+            for total, vector in zip(line, vectors, strict=True):
+                total.set(factor.fma(vector, total.get()))
+
+    def _prefetch(self, code: Code, position: _Position, panel: str, step: Index) -> None:
+        """Fetch the next panel of a large b a little at a time, so that its first tile need not wait for it."""
+        b, line = self.product.b, _CACHE_LINE // self.product.dtype.itemsize
+        if b.buffer.nbytes <= _BLOCK_BYTES or self.rows < 2 * self.tile.rows:
+            return
+        tiles_needed = -(-self.tile.width * _DEPTH_UNROLL // line)
+        turn = (code.index(position.row_in_block) // self.tile.rows).intrinsic("smin", tiles_needed - 1)
+        ahead = (turn * self.depth + step) * (line // _DEPTH_UNROLL) + self.depth * self.tile.width
+        code.call(
+            "void",
+            "llvm.prefetch.p0",
+            f"ptr {code.element(panel, b.dtype, ahead)}",
+            "i32 0",
+            "i32 2",
+            "i32 1",
         )
-        loops = [
-            (count, a.strides[axis])
-            for count, axis in st.merged_axes(a.shape, [a], range(self.column_axis, len(a.shape)))
-        ]
-        for in_a, step in _depth_steps(code, loops or [(1, 0)], _DEPTH_UNROLL):
-            in_b = step * b.strides[-2]
-            vectors = [
-                code.load(columns, b.dtype, in_b + at * self.lanes, self.lanes) for at in range(len(sums[0]))
-            ]
-            for pointer, line in zip(rows, sums, strict=True):
-                factor = code.load(pointer, a.dtype, in_a).splat(self.lanes)
-                for total, vector in zip(line, vectors, strict=True):
-                    total.set(factor.fma(vector, total.get()))
 
-    def _indices(self, views: Sequence[st.View], batch: Index, row: Index, offset: Index) -> dict[int, Index]:
-        shape = self.product.shape
-        return _unravel(batch, shape, views, self.batch_axes) | _unravel(
-            row + offset, shape, views, self.row_axes
-        )
+    def _place(self, views: Sequence[st.View], position: _Position, offset: Index) -> Place:
+        """Return the place of a tile's row, in views that have the result's batch and rows."""
+        place = _unravel(Place(), position.batch, st.merged_axes(self.product.shape, views, self.batch_axes))
+        loops = st.merged_axes(self.product.shape, views, self.row_axes)
+        if len(loops) == 1 and isinstance(offset, int):
+            return place.at(loops[0][1], position.row).at(loops[0][1], offset)
+        return _unravel(place, position.row + offset, loops)
 
 
-def _pointer(scope: Scope, view: st.View, index: dict[int, Index]) -> str:
-    return scope.code.element(scope.pointer(view.buffer), view.dtype, scope.offset(view, Place(index)))
-
-
-def _depth_steps(code: Code, loops: list[tuple[int, int]], unroll: int) -> Iterator[tuple[Index, Index]]:
-    """Yield each step's offset in a, and its number. `loops` holds (count, stride in a)."""
-    (count, stride), *rest = loops
-    if rest:
-        for index in code.range(0, count):
-            for offset, step in _depth_steps(code, rest, unroll):
-                yield offset + index * stride, step + index * math.prod(count for count, _ in rest)
+def _outer_depth(code: Code, loops: list[tuple[int, int]]) -> Iterator[tuple[Index, Index]]:
+    """Loop over (count, stride in a), and yield the offset in a and the number of the turn."""
+    if not loops:
+        yield 0, 0
         return
-    whole = count - count % unroll
-    for index in code.range(0, whole, unroll):
-        yield from (((index + extra) * stride, index + extra) for extra in range(unroll))
-    yield from ((index * stride, index) for index in range(whole, count))
+    *outer, (count, stride) = loops
+    for offset, number in _outer_depth(code, outer):
+        for index in code.range(0, count):
+            yield offset + index * stride, number * count + index
 
 
 def _divmod(index: Index, size: int) -> tuple[Index, Index]:
@@ -177,13 +204,13 @@ def _divmod(index: Index, size: int) -> tuple[Index, Index]:
         return index, 0
     if isinstance(index, int):
         return divmod(index, size)
-    quotient: Reg = index.code.assign(f"udiv {index}, {size}", index.dtype)
+    quotient: Reg = index.code.compute(f"udiv {index}, {size}", index.dtype)
     return quotient, index - quotient * size
 
 
-def _unravel(flat: Index, shape: Sequence[int], views: Sequence[st.View], axes: range) -> dict[int, Index]:
-    loops = st.merged_axes(tuple(shape), views, axes)
-    index = {}
+def _unravel(place: Place, flat: Index, loops: list[tuple[int, int]]) -> Place:
+    """Move a place to the turn `flat` of these loops."""
     for count, axis in loops[:0:-1]:
-        flat, index[axis] = _divmod(flat, count)
-    return index | {axis: flat for _, axis in loops[:1]}
+        flat, index = _divmod(flat, count)
+        place = place.at(axis, index)
+    return place.at(loops[0][1], flat) if loops else place

@@ -34,7 +34,8 @@ from graphexec.runtime.step import Host
 
 Runner = Callable[..., Sequence[Any] | None]
 
-MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 16, 512
+MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 64, 512
+_MAX_SHAPES_OF_A_BODY = 8
 # About what compiling costs, and so what a shape must first have cost on NumPy.
 _PRICE_SECONDS, _PRICE_PER_OPERATION = 0.02, 0.0001
 
@@ -120,7 +121,7 @@ class Tiers:
 
     def _compiles_at_once(self) -> bool:
         # A loop that runs in Python may give its body a new shape on every turn.
-        is_flooded = self.program.name and len(self._tried) >= MAX_COMPILED_SHAPES // 2
+        is_flooded = self.program.name and len(self._tried) >= _MAX_SHAPES_OF_A_BODY
         return not is_flooded and (self.host.options.native or running_step().compile_now)
 
     def _has_earned_it(self, version: _Version) -> bool:

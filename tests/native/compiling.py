@@ -34,7 +34,9 @@ def assert_same(actual, expected, tolerance=1e-5):
         assert (ours.dtype, ours.shape) == (numpys.dtype, numpys.shape), f"result {position}"
         if ours.dtype.kind == "f" and tolerance:
             scale = np.abs(numpys[np.isfinite(numpys)]).max(initial=0)
-            np.testing.assert_allclose(ours, numpys, tolerance, tolerance * scale, err_msg=f"result {position}")
+            np.testing.assert_allclose(
+                ours, numpys, tolerance, tolerance * scale, err_msg=f"result {position}"
+            )
         else:
             np.testing.assert_array_equal(ours, numpys, err_msg=f"result {position}")
 

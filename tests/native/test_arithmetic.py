@@ -23,14 +23,18 @@ def ufunc(name):
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_function_agrees_with_numpy_at_the_edges(dtype):
-    names = [name for name, (kinds, _) in arithmetic.FUNCTIONS.items() if dtype.kind in kinds and name != "where"]
+    names = [
+        name for name, (kinds, _) in arithmetic.FUNCTIONS.items() if dtype.kind in kinds and name != "where"
+    ]
     x, y = (grid.ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
 
     def everything(x, y):
         return [ufunc(name)(*[x, y][: ufunc(name).nin]) for name in names]
 
     with np.errstate(all="ignore"):
-        for name, ours, numpys in zip(names, compiled(everything, x, y).run(x, y), everything(x, y), strict=True):
+        for name, ours, numpys in zip(
+            names, compiled(everything, x, y).run(x, y), everything(x, y), strict=True
+        ):
             assert ours.dtype == numpys.dtype, name
             if name in arithmetic.LIBM:
                 np.testing.assert_allclose(ours, numpys, rtol=1e-6, atol=1e-44, err_msg=name)

@@ -39,7 +39,11 @@ def test_products_of_inputs_batched_broadcast_and_transposed(dtype, rows):
 )
 def test_convolutions(machine, image, window, outputs, strides, dilations, padding):
     weights, shift = normal(*window, image[-1], outputs), normal(outputs)
-    check(lambda x: [np.tanh(conv(x, weights, strides, dilations, padding) / 9 + shift)], normal(*image), machine=machine)
+    check(
+        lambda x: [np.tanh(conv(x, weights, strides, dilations, padding) / 9 + shift)],
+        normal(*image),
+        machine=machine,
+    )
 
 
 @pytest.mark.parametrize(("channels", "stride"), [(3, 1), (44, 1), (32, 2)])
@@ -67,7 +71,9 @@ def test_work_that_runs_a_row_at_a_time(machine, shape):
 
 def test_the_number_of_threads_changes_no_bit():
     x, weights = normal(257, 300), normal(300, 333)
-    alone, shared = (compiled(lambda x: normalised_softmax(x @ weights), x, threads=n).run(x) for n in (1, None))
+    alone, shared = (
+        compiled(lambda x: normalised_softmax(x @ weights), x, threads=n).run(x) for n in (1, None)
+    )
     assert [result.tobytes() for result in alone] == [result.tobytes() for result in shared]
 
 
@@ -81,6 +87,15 @@ def test_the_number_of_threads_changes_no_bit():
 )
 def test_code_compiles_for_other_processors(triple, cpu, features, elf_machine):
     other, weights = Target.named(triple, cpu, features), normal(64, 70)
-    ir, _ = native.write_ir(traced(lambda x: normalised_softmax(x @ weights), [normal(30, 64)], other).trace, 1)
+    ir, _ = native.write_ir(
+        traced(lambda x: normalised_softmax(x @ weights), [normal(30, 64)], other).trace, 1
+    )
     assert f"<{other.lanes(4)} x float> @llvm.fmuladd" in ir
     assert jit.compile_object(ir, other)[18] == elf_machine
+
+
+def test_an_infinite_pixel_is_left_to_numpy_by_the_fast_convolution():
+    x, weights = normal(1, 12, 12, 32), normal(3, 3, 32, 32)
+    run = check(lambda x: [conv(x, weights, (1, 1), (1, 1), [(1, 1), (1, 1)])], x).run
+    x[0, 5, 5, 0] = np.inf
+    assert run(x) is None

@@ -60,7 +60,9 @@ class Writer:
         return [x.reshape(self.random.choice([n for n in SIZES if x.size % n == 0]), -1)]
 
     def move_join(self, x, axis):
-        return [np.concatenate([x, fitted(self.pick(), x.shape)], axis) if x.ndim > 2 else np.stack([x, -x], axis)]
+        return [
+            np.concatenate([x, fitted(self.pick(), x.shape)], axis) if x.ndim > 2 else np.stack([x, -x], axis)
+        ]
 
     def move_pad(self, x, axis):
         return [pad(x, [(self.random.randrange(2), self.random.randrange(3)) for _ in x.shape], x.max())]
@@ -75,7 +77,9 @@ class Writer:
 
     def move_multiply(self, x, axis):
         shape = (x.shape[-1], self.random.choice(SIZES))
-        other = self.constant(*shape) if self.random.random() < 0.5 else fitted(self.pick(), shape[::-1]).T % 3
+        other = (
+            self.constant(*shape) if self.random.random() < 0.5 else fitted(self.pick(), shape[::-1]).T % 3
+        )
         return [((x if x.ndim > 1 else x[None]) % 4 @ other) % 11]
 
     def move_take(self, x, axis):
@@ -88,7 +92,10 @@ class Writer:
     def inner(self, seed, pool, counter, shapes):
         writer = Writer(seed, pool, counter, self.depth + 1).run(3)
         alike = [[x for x in writer.pool[-6:] if x.shape == shape] for shape in shapes]
-        return [writer.random.choice([*xs, fitted(writer.pool[-1], s)]) for xs, s in zip(alike, shapes, strict=True)]
+        return [
+            writer.random.choice([*xs, fitted(writer.pool[-1], s)])
+            for xs, s in zip(alike, shapes, strict=True)
+        ]
 
     def move_loop(self, x, axis):
         seed, turns, state = self.random.random(), self.random.randrange(4), [x, self.pick(), x]

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from graphexec.framework.primitives import UntraceableError, branch, loop, put, take
+from tests.native.compiling import check, compiled, normal
+
+
+def repeat(turns, body, *state):
+    return loop(lambda i, *_: i < turns, lambda i, *state: [i + 1, *body(i, *state)], [np.int32(0), *state])[
+        1:
+    ]
+
+
+def test_a_loop_may_swap_and_reverse_its_state():
+    check(lambda a, b: repeat(3, lambda i, a, b: [b[::-1], a], a, b), normal(100), normal(100), tolerance=0)
+
+
+def test_a_body_may_read_the_first_state_from_outside():
+    def function(x):
+        first = x * 2
+        return repeat(3, lambda i, state: [state + take(first, i)], first)
+
+    check(function, normal(3, 40))
+
+
+def test_a_row_written_in_place_leaves_earlier_versions_alone():
+    def body(i, rows, total):
+        changed = put(rows, i, take(rows, 3 - i) + 1)
+        return [changed, total + rows[1] - changed[1]]
+
+    check(lambda rows: [*repeat(4, body, rows + 0, rows[0]), rows + 0], normal(4, 70))
+
+
+def test_a_state_that_starts_to_change_only_later_is_still_carried():
+    def body(i, x, flag):
+        return branch((i > 1).astype(np.int32), [lambda: [x, flag], lambda: [x + flag, flag * 2]])
+
+    check(lambda x: repeat(5, body, x, np.float32(1)), normal(3))
+
+
+def test_a_loop_whose_state_changes_shape_is_declined():
+    with pytest.raises(UntraceableError, match="shape differs"):
+        compiled(lambda x: repeat(2, lambda i, x: [np.concatenate([x, x])], x), normal(3))
+
+
+@pytest.mark.parametrize("index", [-1, 4, 2**31 - 1])
+def test_an_index_out_of_range_fails_a_guard(index):
+    rows = normal(4, 5)
+    for function in (lambda i: [take(rows, i)], lambda i: [put(rows, i, rows[0])]):
+        assert compiled(function, np.int32(0)).run(np.int32(index)) is None
+
+
+def test_code_refuses_inputs_that_are_not_its_own():
+    x = normal(4, 6)
+    run = compiled(lambda x: [x + 1], x).run
+    others = [
+        x[:3],
+        x.T.copy(),
+        x.astype(np.float64),
+        x.astype(">f4"),
+        normal(4, 12)[:, ::2],
+        x.tolist(),
+        x[None],
+    ]
+    assert [run(other) for other in others] == [None] * len(others)
+    assert run() is None
+    assert run(x, x) is None

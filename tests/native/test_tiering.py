@@ -1,0 +1,152 @@
+"""When sessions compile, and what they do with what cannot be compiled."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.native import jit
+from graphexec.runtime import tiering
+from tests.native.compiling import normal
+
+
+def compiled_count(step):
+    return step.explain().count("Compiled for")
+
+
+@pytest.fixture
+def dense(g):
+    x = g.placeholder("x", "float32", [None, 64])
+    g.Tanh(g.MatMul(x, normal(64, 64)), name="y")
+    return g.load()
+
+
+def test_by_default_the_first_call_does_not_compile_and_a_hot_one_does(dense):
+    with gx.Session(dense) as session:
+        step, x = session.bind("y", ["x"]), normal(8, 64)
+        first = step.sync(x)
+        assert compiled_count(step) == 0
+        deadline = time.monotonic() + 60
+        while not compiled_count(step) and time.monotonic() < deadline:
+            step.sync(x)
+        assert compiled_count(step) == 1
+        np.testing.assert_allclose(step.sync(x), first, atol=1e-5)
+
+
+async def test_warm_returns_once_compiled(dense):
+    async with gx.Session(dense) as session:
+        step = session.bind("y", ["x"])
+        await step.warm(normal(3, 64))
+        assert "define ptr @entry" in step.explain()
+
+
+def test_shapes_that_never_repeat_are_never_compiled_and_are_forgotten(dense):
+    with gx.Session(dense) as session:
+        step = session.bind("y", ["x"])
+        for rows in range(1, 2 * tiering.MAX_TIMED_SHAPES):
+            step.sync(np.zeros((rows, 64), np.float32))
+        # A stall of the whole machine may be taken for time spent, once or twice.
+        assert compiled_count(step) < 10
+        assert step.explain().count("On NumPy for") <= tiering.MAX_TIMED_SHAPES
+
+
+def test_only_the_most_recent_shapes_are_kept(dense, monkeypatch):
+    monkeypatch.setattr(tiering, "MAX_COMPILED_SHAPES", 2)
+    with gx.Session(dense, native=True) as session:
+        step = session.bind("y", ["x"])
+        for rows in (1, 2, 1, 3):
+            step.sync(normal(rows, 64))
+        assert [f"Compiled for (float32[{rows},64])" in step.explain() for rows in (1, 2, 3)] == [
+            True,
+            False,
+            True,
+        ]
+
+
+def test_an_untraceable_node_splits_its_region_and_says_why(g):
+    x = g.placeholder("x", "float32", [3])
+    numbers = g.StringToNumber(g.AsString(g.Mul(x, 2.0), name="text"), out_type="float32")
+    y = g.AddV2(numbers, x)
+    with gx.Session(g.load(), native=True) as session:
+        step = session.bind(y, [x])
+        assert step.sync([1, 2, 3]).tolist() == [3, 6, 9]
+        assert "AsString 'text' stays on NumPy" in step.explain()
+        assert compiled_count(step) == 2
+
+
+def test_code_made_for_a_fed_shape_is_not_used_for_another(g):
+    x, shape = g.placeholder("x", "float32", [6]), g.placeholder("shape", "int32", [2])
+    y = g.Sum(g.Reshape(x, shape), 0)
+    with gx.Session(g.load(), native=True) as session:
+        step, values = session.bind(y, [x, shape]), np.arange(6, dtype=np.float32)
+        for _ in range(2):
+            assert step.sync(values, np.int32([2, 3])).tolist() == [3, 5, 7]
+            assert step.sync(values, np.int32([3, 2])).tolist() == [6, 9]
+        assert compiled_count(step) == 2
+
+
+def test_an_index_out_of_range_gets_the_same_error_as_on_numpy(g):
+    index = g.placeholder("index", "int32", [2])
+    y, messages = g.GatherV2(normal(5, 3), index, 0, name="pick"), []
+    for native in (False, True):
+        with gx.Session(g.load(), native=native) as session:
+            session.run_sync(y, {index: [0, 4]})
+            with pytest.raises(gx.errors.InvalidArgumentError, match="'pick'") as caught:
+                session.run_sync(y, {index: [0, -1]})
+            messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+def test_inputs_in_any_layout_reach_the_same_code(dense):
+    x = normal(5, 64)
+    with gx.Session(dense, native=True) as session:
+        step = session.bind("y", ["x"])
+        forms = [x, np.asfortranarray(x), x.astype(">f4"), x.astype(np.float64), x.tolist()]
+        assert len({step.sync(form).tobytes() for form in forms}) == 1
+        assert compiled_count(step) == 1
+
+
+def test_the_compiler_is_replaced_if_its_process_dies(dense):
+    with gx.Session(dense, native=True) as session:
+        step = session.bind("y", ["x"])
+        step.sync(normal(1, 64))
+        jit._helper.process.kill()
+        jit._helper.process.wait()
+        step.sync(normal(2, 64))
+        assert compiled_count(step) == 2
+
+
+def run_script(script, dense, tmp_path):
+    dense.save(tmp_path / "dense.pb")
+    start = "import os, sys, numpy as np, graphexec as gx; graph = gx.load(sys.argv[1])\n"
+    command = [sys.executable, "-W", "error::ResourceWarning", "-c", start + script, tmp_path / "dense.pb"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_process_that_ends_during_a_compile_exits_cleanly(dense, tmp_path):
+    script = """
+from graphexec.native import jit
+step = gx.Session(graph).bind("y", ["x"])
+while jit._helper.process is None:
+    step.sync(np.ones((900, 64), np.float32))
+"""
+    run_script(script, dense, tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_the_parents_code_and_compiles_its_own(dense, tmp_path):
+    script = """
+import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+step, x = gx.Session(graph, native=True).bind("y", ["x"]), np.ones((900, 64), np.float32)
+expected = step.sync(x)
+child = os.fork()
+assert (step.sync(x) == expected).all() and np.allclose(step.sync(x[:500]), expected[:500], atol=1e-5)
+assert step.explain().count("Compiled for") == 2
+sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    run_script(script, dense, tmp_path)
