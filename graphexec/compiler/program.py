@@ -77,7 +77,7 @@ class Binder:
                 planned = tuple(map(self.plan, attrs[attr.name] if is_list else [attrs[attr.name]]))
                 attrs[attr.name] = planned if is_list else planned[0]
                 callees += planned
-        return NodeContext(node, op, attrs, function), callees
+        return NodeContext(node, op, attrs, function, self.producer), callees
 
 
 def _check_inputs(inputs: Sequence[Output], expected: Sequence[DType], types: Mapping[Output, DType]) -> None:

@@ -14,7 +14,6 @@ from graphexec.framework.primitives import UntraceableError
 from graphexec.framework.registry import KernelDef
 from graphexec.graph.dtypes import describe
 from graphexec.graph.node import Node, Output
-from graphexec.graph.opdef import ArgDef, spans
 
 # For each argument of a kernel, where its tensor, or its list of tensors, lies among all of them.
 Layout: TypeAlias = tuple[int | slice, ...]
@@ -129,8 +128,8 @@ def bind(
         function,
         node.inputs,
         tuple(Output(node.name, port) for port in range(len(ctx.output_types))),
-        _layout(ctx.op.inputs, ctx.attrs),
-        _layout(ctx.op.outputs, ctx.attrs),
+        tuple(ctx.input_places.values()),
+        tuple(ctx.output_places.values()),
         node.control_inputs,
         callees=tuple(callees),
         awaits=inspect.iscoroutinefunction(function),
@@ -146,9 +145,7 @@ def bind(
     operation = replace(operation, keywords=keywords)
     if definition.trusted:
         return operation
-    return operation.wrapped(
-        ctx.guarded_inputs, lambda outputs: [ctx.checked_output(*pair) for pair in enumerate(outputs)]
-    )
+    return operation.wrapped(ctx.guarded_inputs, ctx.checked_outputs)
 
 
 def _construct(kernel_class: Callable[[NodeContext], Any], ctx: NodeContext) -> Any:
@@ -164,11 +161,6 @@ def _wanted(definition: KernelDef, ctx: NodeContext) -> list[str]:
     """One function may serve several ops, by giving defaults to the attrs that only some have."""
     optional = getattr(inspect.unwrap(definition.implementation), "__kwdefaults__", None) or ()
     return [name for name in definition.keywords if name in ctx.attrs or name not in optional]
-
-
-def _layout(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> Layout:
-    pairs = zip(args, spans(args, attrs).values(), strict=True)
-    return tuple(slice(span.start, span.stop) if arg.is_list else span.start for arg, span in pairs)
 
 
 def _computing(operation: Operation, kernel: OpKernel | AsyncOpKernel, node: NodeContext) -> Operation:

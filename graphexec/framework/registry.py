@@ -16,8 +16,11 @@ from graphexec.framework.current import Effect
 from graphexec.graph import dtypes
 from graphexec.graph.node import Node
 from graphexec.graph.op_table import find_op, op_names
+from graphexec.graph.plugins import load_plugins
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+ANY_DEVICE = "DEFAULT"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class KernelDef:
     traceable: bool | None
     trusted: bool
     synchronous: Callable[..., Any] | None
+    host_memory: tuple[str, ...]
 
     def __str__(self) -> str:
         name = getattr(self.implementation, "__qualname__", type(self.implementation).__name__)
@@ -49,9 +53,7 @@ class KernelDef:
 
     def accepts(self, attrs: Mapping[str, Any]) -> bool:
         return all(
-            dtypes.name_of(dtype) in allowed
-            for attr, allowed in self.constraints.items()
-            for dtype in (attrs[attr] if isinstance(attrs[attr], tuple) else [attrs[attr]])
+            name in allowed for attr, allowed in self.constraints.items() for name in _type_names(attrs[attr])
         )
 
 
@@ -64,6 +66,7 @@ def register_kernel(
     label: str = "",
     priority: int = 0,
     constraints: Mapping[str, Iterable[Any]] | None = None,
+    host_memory: Iterable[str] = (),
     effect: Effect | Callable[[Mapping[str, Any]], Effect] = Effect.WRITES,
     traceable: bool | None = None,
     trusted: bool = False,
@@ -75,6 +78,11 @@ def register_kernel(
     as keyword-only parameters; `ctx` among those is its NodeContext. It returns its one output, or a
     tuple of several, and may be `async`. Defining the same kernel again replaces it.
 
+    device: a device type, or "DEFAULT" for any that has no kernel of its own.
+    label: it then serves only the nodes whose `_kernel` attr says the same.
+    priority: of the kernels that suit a node, the highest wins.
+    constraints: the dtypes that it takes, for each type attr.
+    host_memory: the inputs and outputs that stay in the host's memory on any device.
     effect: what the planner may assume, or a function that tells it from a node's attrs. By default the
         kernel is never folded, merged or run twice.
     traceable: whether the native tier may call it on tracers. By default only a pure kernel is.
@@ -88,46 +96,87 @@ def register_kernel(
         for attr, choices in (constraints or {}).items()
     }
 
+    on_host = tuple(host_memory)
+    how = device.upper(), label, priority, allowed, effect, traceable, trusted, synchronous, on_host
+    for op in ops if not trusted else ():  # Importing ours need not read the table.
+        _validate(op, allowed, on_host)
+
     def register(implementation: Implementation) -> Implementation:
         for op in ops:
-            new = KernelDef(
-                op, implementation, device, label, priority, allowed, effect, traceable, trusted, synchronous
-            )
+            new = KernelDef(op, implementation, *how)
             _kernels[op] = [*(old for old in _kernels[op] if str(old) != str(new)), new]
         return implementation
 
-    for op in ops:
-        if not trusted and find_op(op) is None:  # Importing ours need not read the table.
-            raise NotFoundError(
-                f"there is no op {op!r}; declare it with register_op.{did_you_mean(op, op_names())}"
-            )
     return register
+
+
+def _validate(name: str, constrained: Iterable[str], host_memory: Iterable[str]) -> None:
+    """Refuse a kernel that names an op, a type attr or an argument that does not exist."""
+    if (op := find_op(name)) is None:
+        raise NotFoundError(
+            f"there is no op {name!r}; declare it with register_op.{did_you_mean(name, op_names())}"
+        )
+    type_attrs = [attr.name for attr in op.attrs if attr.type in ("type", "list(type)")]
+    arguments = [arg.name for arg in op.inputs + op.outputs]
+    for what, named, known in ("type attr", constrained, type_attrs), ("argument", host_memory, arguments):
+        for each in named:
+            if each not in known:
+                raise InvalidArgumentError(f"{name} has no {what} {each!r}.{did_you_mean(each, known)}")
 
 
 # How graphexec's own kernels register: pure unless they say otherwise, and giving way to a user's.
 kernel = partial(register_kernel, effect=Effect.PURE, trusted=True, priority=-1)
 
 
-def has_kernel(op: str) -> bool:
-    return bool(_kernels.get(op))
-
-
 def kernels_for(op: str) -> list[KernelDef]:
+    load_plugins()
     return list(_kernels.get(op, ()))
 
 
+def has_kernel(op: str) -> bool:
+    return bool(kernels_for(op))
+
+
 def registered_ops() -> list[str]:
-    return sorted(filter(has_kernel, _kernels))
+    load_plugins()
+    return sorted(_kernels)
 
 
 def find_kernel(node: Node, attrs: Mapping[str, Any], device: str = "CPU") -> KernelDef:
     """Return the kernel of highest priority that suits the node's label and types."""
-    label = node.attrs.get("_kernel", "")
+    if (best := _best_kernel(node, attrs, device)) is not None:
+        return best
     candidates = kernels_for(node.op)
-    matches = [one for one in candidates if (one.device, one.label) == (device, label) and one.accepts(attrs)]
-    if not matches:
-        raise UnimplementedError(f"no kernel suits this node. There are: {', '.join(map(str, candidates))}")
+    terms = [f"device={device!r}", *[f"label={_label(node)!r}"] * bool(_label(node))]
+    for attr in dict.fromkeys(attr for one in candidates for attr in one.constraints):
+        terms.append(f"{attr}={', '.join(_type_names(attrs[attr]))}")
+    listing = "".join(f"\n  {one}" for one in candidates) or " none"
+    raise UnimplementedError(f"no kernel suits this node ({'; '.join(terms)}). There are:{listing}")
+
+
+def supported_devices(node: Node, devices: Iterable[str]) -> list[str]:
+    """Return the device types that can run a node: by their kernels' priority, then in the order given."""
+    if (op := find_op(node.op)) is None:
+        return list(devices)  # It calls a function, whose nodes are placed one by one.
+    with node.blamed():
+        attrs = op.checked_attrs(node.attrs)
+        found = {device: one for device in devices if (one := _best_kernel(node, attrs, device.upper()))}
+    return sorted(found, key=lambda device: -found[device].priority)
+
+
+def _best_kernel(node: Node, attrs: Mapping[str, Any], device: str) -> KernelDef | None:
+    suitable = [one for one in kernels_for(node.op) if one.label == _label(node) and one.accepts(attrs)]
+    matches = [one for one in suitable if one.device == device]
+    matches = matches or [one for one in suitable if one.device == ANY_DEVICE]
     best = [one for one in matches if one.priority == max(match.priority for match in matches)]
     if len(best) > 1:
         raise InvalidArgumentError(f"kernels of one priority match: {' and '.join(map(str, best))}")
-    return best[0]
+    return best[0] if best else None
+
+
+def _label(node: Node) -> str:
+    return label if isinstance(label := node.attrs.get("_kernel"), str) else ""
+
+
+def _type_names(attr: Any) -> list[str]:
+    return [dtypes.name_of(dtype) for dtype in (attr if isinstance(attr, tuple) else [attr])]

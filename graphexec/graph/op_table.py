@@ -20,6 +20,7 @@ from graphexec.errors import AlreadyExistsError, InvalidArgumentError
 from graphexec.graph import dtypes
 from graphexec.graph.attrs import FIELDS, FunctionRef, element_type
 from graphexec.graph.opdef import REQUIRED, ArgDef, AttrDef, OpDef
+from graphexec.graph.plugins import load_plugins
 
 _ARG = re.compile(r"(?P<name>\w+)\s*:\s*(?P<ref>Ref\()?(?:(?P<count>\w+)\s*\*\s*)?(?P<type>\w+)(?(ref)\))")
 _ATTR = re.compile(
@@ -57,6 +58,8 @@ def find_op(name: str) -> OpDef | None:
         _parsed[name] = replace(
             _parse(name, inputs, outputs, attrs, "stateful" in flags), removed_in=removed_in
         )
+    if name not in _parsed:
+        load_plugins()
     return _parsed.get(name)
 
 

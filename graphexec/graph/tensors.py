@@ -7,6 +7,7 @@ import reprlib
 from typing import Any, TypeAlias
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.graph import dtypes, proto, shapes
@@ -45,6 +46,23 @@ def from_proto(message: proto.Message) -> Array:
         flat = _repeat_last(_listed_elements(message, dtype)[:size], size)
     flat.flags.writeable = False
     return flat.reshape(shape)
+
+
+def handle_from_proto(message: proto.Message) -> proto.Message:
+    """Return the ResourceHandleProto in a TensorProto that holds one handle, listed or packed."""
+    count = 1 if message.tensor_content else len(message.resource_handle_val)
+    if message.dtype != dtypes.to_enum(dtypes.RESOURCE) or message.tensor_shape.dim or count != 1:
+        raise InvalidArgumentError("expected a scalar tensor of type resource")
+    if not message.tensor_content:
+        return message.resource_handle_val[0]
+    try:
+        return (
+            proto.TensorProto()
+            .resource_handle_val.add()
+            .FromString(*_unpack_strings(message.tensor_content, 1))
+        )
+    except DecodeError as error:
+        raise InvalidArgumentError(f"the handle cannot be decoded: {error}") from None
 
 
 def _listed_elements(message: proto.Message, dtype: DType) -> Array:
