@@ -1,0 +1,166 @@
+"""The random ops: each is a sampler, joined to one of four sources of a stream.
+
+Its node's seeds, a seed among its inputs, a key and a counter among them, or a generator's variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.framework.current import Effect
+from graphexec.framework.handles import ResourceHandle
+from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph.dtypes import describe
+from graphexec.kernels import rejection, samplers
+from graphexec.kernels.philox import BLOCKS_PER_SAMPLE, Seeded, Stream
+from graphexec.kernels.rules import check_rank
+from graphexec.kernels.variables import updating
+
+Sampler: TypeAlias = Callable[..., Tensor]
+
+PHILOX, THREEFRY, AUTOMATIC = 1, 2, 3
+
+FROM_NODE: dict[str, Sampler] = {
+    "RandomUniform": samplers.uniform,
+    "RandomUniformInt": samplers.integer,
+    "RandomStandardNormal": samplers.normal,
+    "TruncatedNormal": samplers.truncated_normal,
+    "NonDeterministicInts": samplers.any_integer,
+    "Multinomial": samplers.multinomial,
+    "RandomShuffle": samplers.shuffle,
+    "RandomGamma": rejection.gamma,
+    "RandomPoisson": rejection.poisson,
+    "RandomPoissonV2": rejection.poisson,
+    "ParameterizedTruncatedNormal": rejection.normal_between,
+}
+FROM_SEED: dict[str, Sampler] = {
+    "StatelessRandomUniform": samplers.uniform,
+    "StatelessRandomUniformInt": samplers.integer,
+    "StatelessRandomUniformFullInt": samplers.any_integer,
+    "StatelessRandomNormal": samplers.normal,
+    "StatelessTruncatedNormal": samplers.truncated_normal,
+    "StatelessRandomGammaV2": rejection.gamma_of_shape,
+    "StatelessRandomPoisson": rejection.poisson_of_shape,
+    "StatelessRandomBinomial": rejection.binomial,
+    "StatelessParameterizedTruncatedNormal": rejection.normal_between_of_shape,
+}
+FROM_KEY: dict[str, Sampler] = {
+    "StatelessRandomUniformV2": samplers.uniform,
+    "StatelessRandomUniformIntV2": samplers.integer,
+    "StatelessRandomUniformFullIntV2": samplers.any_integer,
+    "StatelessRandomNormalV2": samplers.normal,
+    "StatelessTruncatedNormalV2": samplers.truncated_normal,
+    "StatelessShuffle": samplers.shuffle,
+    "StatelessRandomGammaV3": rejection.gamma_of_shape,
+}
+FROM_GENERATOR: dict[str, Sampler] = {
+    "StatefulUniform": samplers.uniform,
+    "StatefulUniformInt": samplers.integer,
+    "StatefulUniformFullInt": samplers.any_integer,
+    "StatefulStandardNormalV2": samplers.normal,
+    "StatefulTruncatedNormal": samplers.truncated_normal,
+    "StatefulRandomBinomial": rejection.binomial,
+}
+
+stateless = partial(kernel, traceable=False)
+
+
+@kernel(*FROM_NODE, effect=Effect.WRITES)
+class FromNode(OpKernel):
+    def __init__(self, ctx: NodeContext) -> None:
+        seeded = Seeded(ctx.attrs.get("seed", 0), ctx.attrs.get("seed2", 0))
+        self._sample = partial(FROM_NODE[ctx.op.name], seeded.reserve, ctx.output_types[0])
+
+    def compute(self, ctx: OpKernelContext) -> None:
+        ctx.set_output(0, self._sample(*ctx.inputs))
+
+
+@stateless(*FROM_SEED)
+def from_seed(shape: Tensor, seed: Tensor, *parameters: Tensor, ctx: NodeContext) -> Tensor:
+    stream = _scrambled(seed)
+    return FROM_SEED[ctx.op.name](lambda _: stream, ctx.output_types[0], shape, *parameters)
+
+
+@stateless("StatelessMultinomial")
+def stateless_multinomial(logits: Tensor, num_samples: Tensor, seed: Tensor, *, ctx: NodeContext) -> Tensor:
+    stream = _scrambled(seed)
+    return samplers.multinomial(lambda _: stream, ctx.output_types[0], logits, num_samples)
+
+
+@stateless(*FROM_KEY)
+def from_key(
+    shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, *parameters: Tensor, ctx: NodeContext
+) -> Tensor:
+    _check_algorithm(algorithm)
+    if key.shape != (1,) or counter.ndim != 1 or len(counter) < 2:
+        raise InvalidArgumentError(
+            f"key and counter must be vectors of 1 and 2, but are {describe(key)} and {describe(counter)}"
+        )
+    stream = Stream.of(*key.tolist(), *counter[:2].tolist())
+    return FROM_KEY[ctx.op.name](lambda _: stream, ctx.output_types[0], shape, *parameters)
+
+
+@stateless("StatelessRandomGetKeyCounter")
+def key_and_counter(seed: Tensor) -> tuple[Tensor, Tensor]:
+    stream = _scrambled(seed)
+    return np.array([stream.key], np.uint64), np.array(stream.halves, np.uint64)
+
+
+@stateless("StatelessRandomGetAlg")
+def default_algorithm() -> Tensor:
+    return np.int32(PHILOX)
+
+
+@stateless("StatelessRandomGetKeyCounterAlg")
+def key_counter_and_algorithm(seed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return *key_and_counter(seed), default_algorithm()
+
+
+@kernel(*FROM_GENERATOR, effect=Effect.WRITES)
+def from_generator(generator: ResourceHandle, algorithm: Tensor, *inputs: Tensor, ctx: NodeContext) -> Tensor:
+    _check_algorithm(algorithm)
+    return FROM_GENERATOR[ctx.op.name](partial(_advance, generator), ctx.output_types[0], *inputs)
+
+
+@kernel("RngSkip", "RngReadAndSkip", effect=Effect.WRITES)
+def read_and_skip(generator: ResourceHandle, algorithm: Tensor, delta: Tensor) -> Tensor:
+    _check_algorithm(algorithm)
+    check_rank(delta, 0, "delta")
+    return _as_state(_advance(generator, int(delta) * BLOCKS_PER_SAMPLE))
+
+
+def _advance(generator: ResourceHandle, blocks: int) -> Stream:
+    """Reserve blocks from a tf.random.Generator, whose variable starts with a counter and a key."""
+    with updating(generator, dtype=np.dtype(np.int64)) as [variable]:
+        state = variable.read()
+        if state.ndim != 1 or len(state) < 3:
+            raise InvalidArgumentError(f"the state must be a vector of 3 or more, but is {describe(state)}")
+        low, high, key = state[:3].tolist()
+        stream = Stream.of(key, low, high)
+        variable.assign(np.concatenate([_as_state(stream.skip(blocks)), state[3:]]), copy=False)
+    return stream
+
+
+def _as_state(stream: Stream) -> Tensor:
+    return np.array([*stream.halves, stream.key], np.uint64).astype(np.int64)
+
+
+def _scrambled(seed: Tensor) -> Stream:
+    if seed.shape != (2,) or seed.dtype.kind != "i":
+        raise InvalidArgumentError(f"seed must be two signed integers, but is {describe(seed)}")
+    return Stream.scrambled(*seed.tolist())
+
+
+def _check_algorithm(algorithm: Tensor) -> None:
+    check_rank(algorithm, 0, "the algorithm")
+    if algorithm == THREEFRY:
+        raise UnimplementedError("ThreeFry runs only under XLA; use the Philox algorithm")
+    if algorithm not in (PHILOX, AUTOMATIC):
+        raise InvalidArgumentError(f"the algorithm must be 1 (Philox) or 3 (automatic), but is {algorithm}")
