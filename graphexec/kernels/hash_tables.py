@@ -1,0 +1,256 @@
+"""Lookup tables. Each keeps its values in one array, and a dict from a key to its row there."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import threading
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphexec.framework.primitives import Shape, Tensor, zeros
+from graphexec.framework.resources import Resource
+from graphexec.graph import dtypes
+from graphexec.graph.dtypes import DType, describe
+from graphexec.limits import check_size
+
+MISSING = -1
+LARGE_BATCH = 512  # From here on an IntegerIndex is faster than the dict.
+
+
+class Table(Resource):
+    """A map from keys to values, safe across threads. It shares no memory with what it takes or gives."""
+
+    key_shape: Shape = ()
+
+    def __init__(self, name: str, key_dtype: DType, value_dtype: DType, value_shape: Shape = ()) -> None:
+        if key_dtype.kind not in "iO" or dtypes.is_opaque(key_dtype) or dtypes.is_opaque(value_dtype):
+            raise UnimplementedError(f"there is no table from {_types(key_dtype, value_dtype)}")
+        self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
+        self.value_shape = value_shape
+        self._lock = threading.RLock()
+        self._rows: dict[Any, int] = {}
+        self._values = zeros((0, *value_shape), value_dtype)
+        self._index: IntegerIndex | None = None
+        self._asked = 0  # how many keys large batches have looked up since the last change
+
+    def __str__(self) -> str:
+        return f"{self.size():,} entries, {_types(self.key_dtype, self.value_dtype)}"
+
+    def size(self) -> int:
+        with self._lock:
+            return len(self._rows)
+
+    def memory_used(self) -> int:
+        return int(self._values.nbytes + len(self._rows) * self.key_dtype.itemsize)
+
+    def find(self, keys: Tensor, default: Tensor) -> Tensor:
+        """Return each key's value. `default` is one value, or one for each key."""
+        self.check_types(keys.dtype, default.dtype)
+        shape = self._batch_shape(keys) + self.value_shape
+        if default.shape not in (self.value_shape, shape):
+            raise InvalidArgumentError(
+                f"the default must have shape {list(self.value_shape)} or {list(shape)}, "
+                f"but is {describe(default)}"
+            )
+        check_size(shape, self.value_dtype)
+        with self._lock:
+            rows = self._rows_of(keys)
+            found = self._values.take(rows, 0) if len(self._values) else zeros(shape, self.value_dtype)
+        found, missing = found.reshape(len(rows), *self.value_shape), rows == MISSING
+        if missing.any():
+            np.copyto(found, self._defaults(default), where=missing.reshape(-1, *[1] * len(self.value_shape)))
+        return found.reshape(shape)
+
+    def export_values(self) -> tuple[Tensor, Tensor]:
+        """Return the keys and the values, as a checkpoint holds them."""
+        with self._lock:
+            return np.array(list(self._rows), self.key_dtype), self._values[list(self._rows.values())]
+
+    def import_values(self, keys: Tensor, values: Tensor) -> None:
+        """Take on the contents that `export_values` gave."""
+        raise UnimplementedError(f"the table {self.name!r} cannot be imported into")
+
+    def insert(self, keys: Tensor, values: Tensor) -> None:
+        raise UnimplementedError(f"the table {self.name!r} is static, so nothing can be inserted")
+
+    def remove(self, keys: Tensor) -> None:
+        raise UnimplementedError(f"the table {self.name!r} is static, so nothing can be removed")
+
+    def check_types(self, key_dtype: DType, value_dtype: DType) -> None:
+        if (key_dtype, value_dtype) != (self.key_dtype, self.value_dtype):
+            raise InvalidArgumentError(
+                f"the table {self.name!r} maps {_types(self.key_dtype, self.value_dtype)}, "
+                f"not {_types(key_dtype, value_dtype)}"
+            )
+
+    def _batch_shape(self, keys: Tensor) -> Shape:
+        return tuple(keys.shape)
+
+    def _listed(self, keys: Tensor) -> list[Any]:
+        """Return the keys as the dict holds them."""
+        return keys.reshape(-1).tolist()  # type: ignore[no-any-return]
+
+    def _defaults(self, default: Tensor) -> Tensor:
+        return default.reshape(-1, *self.value_shape) if default.size else default
+
+    def _pairs(self, keys: Tensor, values: Tensor) -> tuple[list[Any], Tensor]:
+        """Return a list of keys, and an array with a row for each."""
+        self.check_types(keys.dtype, values.dtype)
+        if values.shape != (shape := self._batch_shape(keys) + self.value_shape):
+            raise InvalidArgumentError(
+                f"the values must have shape {list(shape)}, but are {describe(values)}"
+            )
+        listed = self._listed(keys)
+        return listed, values.reshape(len(listed), *self.value_shape)
+
+    def _rows_of(self, keys: Tensor) -> Tensor:
+        if keys.size >= LARGE_BATCH and keys.dtype.kind == "i" and not self.key_shape:
+            # An index costs as much as looking up every key, so a table that keeps changing makes none.
+            self._asked += keys.size
+            if self._index is None and self._asked >= len(self._rows):
+                self._index = IntegerIndex(self._rows)
+            if self._index is not None:
+                return self._index.rows_of(keys.reshape(-1))
+        return self._rows_of_listed(self._listed(keys))
+
+    def _rows_of_listed(self, keys: list[Any]) -> Tensor:
+        return np.fromiter(map(self._rows.get, keys, itertools.repeat(MISSING)), np.intp, len(keys))
+
+    def _keys_changed(self) -> None:
+        self._index, self._asked = None, 0
+
+
+class StaticTable(Table):
+    """A table that is filled once."""
+
+    is_initialized = False
+
+    def initialize(self, keys: Tensor, values: Tensor) -> None:
+        """Fill the table. Doing so again with as many entries changes nothing, as in TensorFlow."""
+        listed, values = self._pairs(keys, values)
+        if not listed:
+            raise InvalidArgumentError(f"the table {self.name!r} cannot be initialized with no entries")
+        with self._lock:
+            if not self.is_initialized:
+                self._rows, self._values = self._consistent(listed, values), values.copy()
+                self.is_initialized = True
+            elif len(listed) != len(self._rows):
+                raise FailedPreconditionError(
+                    f"the table {self.name!r} was already initialized with different data"
+                )
+
+    import_values = initialize
+
+    def find(self, keys: Tensor, default: Tensor) -> Tensor:
+        if not self.is_initialized:
+            self.check_types(keys.dtype, default.dtype)
+            raise FailedPreconditionError(self._uninitialized())
+        return super().find(keys, default)
+
+    def export_values(self) -> tuple[Tensor, Tensor]:
+        if not self.is_initialized:
+            raise AbortedError(self._uninitialized())
+        return super().export_values()
+
+    def _defaults(self, default: Tensor) -> Tensor:
+        return super()._defaults(default)[:1]  # TensorFlow takes one for each key, and uses only the first.
+
+    def _consistent(self, keys: list[Any], values: Tensor) -> dict[Any, int]:
+        rows = dict(zip(keys, itertools.count()))
+        if len(rows) < len(keys):
+            kept = np.array([rows[key] for key in keys])
+            for row in np.flatnonzero((values[kept] != values) & (kept != np.arange(len(keys))))[:1]:
+                raise FailedPreconditionError(
+                    f"the table {self.name!r} is given both {values.item(row)!r} "
+                    f"and {values.item(kept[row])!r} for the key {keys[row]!r}"
+                )
+        return rows
+
+    def _uninitialized(self) -> str:
+        return f"the table {self.name!r} is not initialized: run its initializer before using it"
+
+
+class MutableTable(Table):
+    """A table that can change. Its rows stay in use, or wait in `_free` to be used again."""
+
+    def __init__(self, name: str, key_dtype: DType, value_dtype: DType, value_shape: Shape = ()) -> None:
+        super().__init__(name, key_dtype, value_dtype, value_shape)
+        self._free: list[int] = []
+
+    def insert(self, keys: Tensor, values: Tensor) -> None:
+        """Set the keys' values. Where a key comes twice, the later value stays."""
+        listed, values = self._pairs(keys, values)
+        latest = dict(zip(listed, itertools.count()))
+        with self._lock:
+            self._make_room(len(listed))
+            if new := list(itertools.filterfalse(self._rows.__contains__, latest)):
+                self._rows.update(zip(new, self._claim(new), strict=True))
+                self._keys_changed()
+            self._values[self._rows_of_listed(list(latest))] = values[list(latest.values())]
+
+    def remove(self, keys: Tensor) -> None:
+        self.check_types(keys.dtype, self.value_dtype)
+        self._batch_shape(keys)
+        with self._lock:
+            self._release([self._rows.pop(key) for key in self._listed(keys) if key in self._rows])
+            self._keys_changed()
+
+    def import_values(self, keys: Tensor, values: Tensor) -> None:
+        listed, values = self._pairs(keys, values)
+        with self._lock:
+            self._rows, self._values, self._free = dict(zip(listed, itertools.count())), values.copy(), []
+            self._keys_changed()
+
+    def _make_room(self, count: int) -> None:
+        if count > len(self._free):
+            size = len(self._values)
+            grown = zeros((size + max(count, size // 2), *self.value_shape), self.value_dtype)
+            grown[:size] = self._values
+            self._values = grown
+            self._free += range(size, len(grown))
+
+    def _claim(self, keys: list[Any]) -> list[int]:
+        rows, self._free[-len(keys) :] = self._free[-len(keys) :], []
+        return rows
+
+    def _release(self, rows: list[int]) -> None:
+        self._free += rows
+
+
+class IntegerIndex:
+    """A snapshot of a dict of integers, in which a whole batch of keys probes at once."""
+
+    def __init__(self, rows: dict[int, int]) -> None:
+        keys, pending = np.fromiter(rows, np.int64), np.fromiter(rows.values(), np.intp)
+        bits = (2 * len(rows)).bit_length() + 1
+        # A random multiplier, so that no set of keys can be made to collide.
+        self._multiplier, self._shift, self._mask = secrets.randbits(64) | 1, 64 - bits, (1 << bits) - 1
+        self._keys, self._rows = np.zeros(1 << bits, np.int64), np.full(1 << bits, MISSING, np.intp)
+        slots = self._home(keys)
+        while len(keys):
+            free = self._rows[slots] == MISSING
+            self._rows[slots[free]] = pending[free]
+            placed = self._rows[slots] == pending
+            self._keys[slots[placed]] = keys[placed]
+            keys, pending, slots = keys[~placed], pending[~placed], (slots[~placed] + 1) & self._mask
+
+    def rows_of(self, keys: Tensor) -> Tensor:
+        slots = self._home(keys)
+        rows = self._rows[slots]
+        astray = np.flatnonzero((self._keys[slots] != keys) & (rows != MISSING))
+        while len(astray):
+            slots[astray] = further = (slots[astray] + 1) & self._mask
+            rows[astray] = found = self._rows[further]
+            astray = astray[(self._keys[further] != keys[astray]) & (found != MISSING)]
+        return rows
+
+    def _home(self, keys: Tensor) -> Tensor:
+        mixed = keys.astype(np.uint64) * self._multiplier
+        return ((mixed ^ mixed >> 32) * self._multiplier >> self._shift).view(np.intp)
+
+
+def _types(key_dtype: DType, value_dtype: DType) -> str:
+    return f"{dtypes.name_of(key_dtype)} to {dtypes.name_of(value_dtype)}"
