@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
-from graphexec.errors import InvalidArgumentError
+from graphexec.errors import FailedPreconditionError, InternalError, InvalidArgumentError, OpError
 from graphexec.framework.primitives import Tensor, require, widened
 from graphexec.framework.registry import kernel
-from graphexec.graph.dtypes import STRING, DType, describe
+from graphexec.graph.dtypes import STRING, DType, describe, storage
 from graphexec.kernels.rules import (
     broadcasting,
     check_broadcast,
+    check_min_rank,
     check_same_shape,
     conjugate,
     in_float32,
@@ -21,23 +23,41 @@ from graphexec.kernels.rules import (
 
 UNARY = {
     "Abs": np.abs,
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
     "Ceil": np.ceil,
     "Cos": np.cos,
+    "Cosh": np.cosh,
     "Exp": np.exp,
+    "Expm1": np.expm1,
     "Floor": np.floor,
+    "Invert": np.invert,
     "IsFinite": np.isfinite,
     "IsInf": np.isinf,
     "IsNan": np.isnan,
     "Log": np.log,
+    "Log1p": np.log1p,
     "LogicalNot": np.logical_not,
     "Neg": np.negative,
+    "Rint": np.rint,
+    "Sign": np.sign,
     "Sin": np.sin,
+    "Sinh": np.sinh,
     "Sqrt": np.sqrt,
     "Square": np.square,
+    "Tan": np.tan,
     "Tanh": np.tanh,
 }
 BINARY = {
     "AddV2": np.add,
+    "Atan2": np.arctan2,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
     "Greater": np.greater,
     "GreaterEqual": np.greater_equal,
     "Less": np.less,
@@ -47,6 +67,7 @@ BINARY = {
     "Maximum": np.maximum,
     "Minimum": np.minimum,
     "Mul": np.multiply,
+    "NextAfter": np.nextafter,
     "Sub": np.subtract,
 }
 
@@ -62,7 +83,7 @@ def add(x: Tensor, y: Tensor) -> Tensor:
     return np.asarray(x + y, object) if x.dtype == STRING else x + y
 
 
-@kernel("AddN")
+@kernel("AddN", "AccumulateNV2")
 def add_n(inputs: list[Tensor]) -> Tensor:
     check_same_shape(*inputs)
     return reduce(np.add, map(widened, inputs)).astype(inputs[0].dtype, copy=False)
@@ -72,9 +93,9 @@ def _is_integer(x: Tensor) -> bool:
     return x.dtype.kind in "iu"
 
 
-def _check_divisor(x: Tensor, y: Tensor) -> None:
+def _check_divisor(x: Tensor, y: Tensor, status: type[OpError] = InvalidArgumentError) -> None:
     if _is_integer(y) and x.size:
-        require(y != 0, lambda: "integer division by zero")
+        require(y != 0, lambda: "integer division by zero", status)
 
 
 @kernel("Div", "RealDiv")
@@ -97,6 +118,94 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
 def floor_mod(x: Tensor, y: Tensor) -> Tensor:
     _check_divisor(x, y)
     return x % y
+
+
+@kernel("TruncateDiv")
+@broadcasting
+def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(x, y, InternalError)  # That is TensorFlow's status, for this op and TruncateMod.
+    return truncated_quotient(x, y) if _is_integer(x) else np.trunc(x / y)
+
+
+@kernel("TruncateMod")
+@broadcasting
+def truncate_mod(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(x, y, InternalError)
+    return np.fmod(x, y)
+
+
+@kernel("Mod")
+@broadcasting
+def mod(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(x, y)
+    return np.fmod(x, y)
+
+
+def _zero_where(condition: Tensor, x: Tensor) -> Tensor:
+    return np.where(condition, x.dtype.type(0), x)
+
+
+@kernel("DivNoNan")
+@broadcasting
+def divide_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    # A complex divisor counts as zero once its square underflows.
+    return _zero_where((y * conjugate(y) if y.dtype.kind == "c" else y) == 0, x / y)
+
+
+@kernel("MulNoNan")
+@broadcasting
+def multiply_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(y == 0, x * y)
+
+
+@kernel("Xdivy")
+@broadcasting
+def x_divided_by_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x / y)
+
+
+@kernel("Xlogy")
+@broadcasting
+def x_log_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x * np.log(y))
+
+
+@kernel("Xlog1py")
+@broadcasting
+def x_log1p_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x * np.log1p(y))
+
+
+@kernel("Inv", "Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return divide(x.dtype.type(1), x)
+
+
+@kernel("Round")
+def round_(x: Tensor) -> Tensor:
+    return x if _is_integer(x) else np.rint(x)
+
+
+@kernel("ClipByValue")
+def clip_by_value(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    check_same_shape(x, *(bound for bound in (low, high) if bound.ndim))
+    return np.maximum(np.minimum(x, high), low)
+
+
+def _shift(ufunc: np.ufunc) -> Callable[[Tensor, Tensor], Tensor]:
+    def shift(x: Tensor, y: Tensor) -> Tensor:
+        return ufunc(x, np.minimum(np.maximum(y, 0), 8 * y.dtype.itemsize - 1))
+
+    return shift
+
+
+kernel("LeftShift")(broadcasting(_shift(np.left_shift)))
+kernel("RightShift")(broadcasting(_shift(np.right_shift)))
+
+
+@kernel("PopulationCount")
+def population_count(x: Tensor) -> Tensor:
+    return np.bitwise_count(x.astype(f"u{x.dtype.itemsize}"))  # NumPy would count those of the magnitude.
 
 
 @kernel("Pow")
@@ -126,6 +235,22 @@ def erf(x: Tensor) -> Tensor:
     from scipy import special
 
     return special.erf(x)
+
+
+@kernel("Cross")
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    check_same_shape(a, b)
+    check_min_rank(a, 1, "a")
+    if a.shape[-1] != 3:
+        raise FailedPreconditionError(f"the last axis of {describe(a)} must have size 3")
+    pairs = (1, 2), (2, 0), (0, 1)
+    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
+
+
+@kernel("ApproximateEqual")
+def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float) -> Tensor:
+    check_same_shape(x, y)
+    return abs(x - y) <= x.dtype.type(tolerance)
 
 
 @kernel("Equal")
@@ -164,4 +289,14 @@ def select(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
 @kernel("Cast")
 def cast(x: Tensor, *, DstT: DType) -> Tensor:
     drops_imaginary = x.dtype.kind == "c" and DstT.kind != "c"
-    return (x.real if drops_imaginary else x).astype(DstT, copy=False)
+    return (x.real if drops_imaginary else x).astype(storage(DstT), copy=False)
+
+
+@kernel("Bitcast")
+def bitcast(x: Tensor, *, type: DType) -> Tensor:
+    """A narrower type adds a last axis, and a wider one takes it away."""
+    old, new = x.dtype.itemsize, type.itemsize
+    if old < new and x.shape[-1:] != (new // old,):
+        raise InvalidArgumentError(f"the last axis of {describe(x)} must hold {new} bytes")
+    shape = x.shape[:-1] if old < new else (*x.shape, old // new) if old > new else x.shape
+    return np.ravel(x).view(storage(type)).reshape(shape)

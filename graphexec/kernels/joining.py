@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework import primitives
-from graphexec.framework.primitives import Tensor, full, static
+from graphexec.framework.primitives import Padding, Tensor, check_indices, full, static, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.rules import along, check_rank, check_same_shape, normalize_axis, scalar, vector
+from graphexec.kernels.rules import (
+    along,
+    check_rank,
+    check_same_shape,
+    labelled_rows,
+    normalize_axis,
+    scalar,
+    vector,
+)
+from graphexec.kernels.scatter import scatter
 from graphexec.limits import check_size
 
 
@@ -20,6 +29,55 @@ from graphexec.limits import check_size
 def concat(values: list[Tensor], axis: Tensor) -> Tensor:
     check_size([sum(value.size for value in values)], values[0].dtype)
     return np.concatenate(values, normalize_axis(scalar(axis, "the axis"), values[0].ndim))
+
+
+@kernel("Concat")
+def concat_v1(axis: Tensor, values: list[Tensor]) -> Tensor:
+    return concat(values, axis)
+
+
+@kernel("ConcatOffset")
+def concat_offset(axis: Tensor, shapes: list[Tensor]) -> list[Tensor]:
+    """Return where each of the tensors of these shapes starts, once they are joined."""
+    check_rank(axis, 0, "the axis")
+    sizes = [vector(shape, "a shape") for shape in shapes]
+    at = normalize_axis(scalar(axis, "the axis"), len(sizes[0]))
+    if len({(len(each), *each[:at], *each[at + 1 :]) for each in sizes}) > 1:
+        raise InvalidArgumentError(f"the shapes {sizes} may differ only in axis {at}")
+    offsets = np.zeros((len(sizes), len(sizes[0])), shapes[0].dtype)
+    offsets[1:, at] = np.cumsum([each[at] for each in sizes[:-1]])
+    return list(offsets)
+
+
+@kernel("ParallelConcat")
+def parallel_concat(values: list[Tensor]) -> Tensor:
+    check_same_shape(*values)
+    if values[0].shape[:1] != (1,):
+        raise InvalidArgumentError(f"each value must have one row, but they are {describe(values[0])}")
+    return concat(values, np.int32(0))
+
+
+@kernel("DynamicStitch", "ParallelDynamicStitch")
+def dynamic_stitch(indices: list[Tensor], data: list[Tensor]) -> Tensor:
+    row = data[0].shape[indices[0].ndim :]
+    count = max(int(each.max(initial=-1)) for each in indices) + 1
+    merged = zeros((count, *row), data[0].dtype)
+    for places, rows in zip(indices, data, strict=True):
+        if rows.shape != places.shape + row:
+            raise InvalidArgumentError(
+                f"{describe(rows)} must hold a row of shape {list(row)} for each of {describe(places)}"
+            )
+        scatter(merged, places, rows)
+    return merged
+
+
+@kernel("DynamicPartition")
+def dynamic_partition(data: Tensor, partitions: Tensor, *, num_partitions: int) -> list[Tensor]:
+    rows, ids = labelled_rows(data, partitions, "the partitions")
+    check_indices(ids, num_partitions)
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(ids.astype(np.min_scalar_type(num_partitions)), kind="stable")
+    return _pieces(rows.take(order, 0), np.bincount(ids, minlength=num_partitions).tolist(), 0)
 
 
 @kernel("Pack")
@@ -91,3 +149,37 @@ def pad(x: Tensor, paddings: Tensor, value: Tensor = None) -> Tensor:
     if value is not None:
         check_rank(value, 0, "the constant value")
     return primitives.pad(x, padding_of(x, paddings), value)
+
+
+def _mirror_margins(shape: Sequence[int], padding: Padding, mode: str) -> Iterator[tuple[int, slice, slice]]:
+    """Yield each padded axis, and the parts of it whose mirror images go before and after."""
+    edge = int(mode == "REFLECT")  # which leaves out the element at the edge
+    for axis, (size, (before, after)) in enumerate(zip(shape, padding, strict=True)):
+        if max(before, after) > size - edge:
+            raise InvalidArgumentError(
+                f"axis {axis}, of size {size}, is too short to mirror {before} and {after}"
+            )
+        if before or after:
+            yield axis, slice(edge, edge + before), slice(size - edge - after, size - edge)
+
+
+@kernel("MirrorPad")
+def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
+    padding = padding_of(x, paddings)
+    check_size([size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)], x.dtype)
+    for axis, first, last in _mirror_margins(x.shape, padding, mode):
+        before, after = (np.flip(x[along(axis, part)], axis) for part in (first, last))
+        x = np.concatenate([before, x, after], axis)
+    return x
+
+
+@kernel("MirrorPadGrad")
+def mirror_pad_gradient(grad: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
+    padding = padding_of(grad, paddings)
+    shape = [size - sum(pair) for size, pair in zip(grad.shape, padding, strict=True)]
+    for axis, first, last in _mirror_margins(shape, padding, mode):
+        before, inside, after = _pieces(grad, [padding[axis][0], shape[axis], padding[axis][1]], axis)
+        grad = inside.copy()
+        grad[along(axis, first)] += np.flip(before, axis)
+        grad[along(axis, last)] += np.flip(after, axis)
+    return grad

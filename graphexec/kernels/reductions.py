@@ -1,4 +1,4 @@
-"""Sums, extremes and their positions along axes."""
+"""Sums, running sums, extremes and their positions along axes."""
 
 from __future__ import annotations
 
@@ -8,17 +8,24 @@ from collections.abc import Callable
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, reduce, static, widened
+from graphexec.framework.primitives import Tensor, is_static, reduce, static, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import normalize_axis, scalar, truncated_quotient
+from graphexec.kernels.rules import (
+    along,
+    check_rank,
+    conjugate,
+    distinct_axes,
+    normalize_axis,
+    scalar,
+    truncated_quotient,
+)
+
+_SHORT_SCAN = 256
 
 
 def reduced_axes(x: Tensor, axes: Tensor) -> list[int]:
-    listed = [normalize_axis(axis, x.ndim) for axis in static(axes.reshape(-1))]
-    if len(set(listed)) < len(listed):
-        raise InvalidArgumentError(f"the axes {listed} name one twice")
-    return listed
+    return distinct_axes(static(axes.reshape(-1)), x.ndim)
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Tensor]:
@@ -67,3 +74,40 @@ def _position(find: Callable[..., Tensor], best: np.ufunc) -> Callable[..., Tens
 
 kernel("ArgMax")(_position(np.argmax, np.fmax))
 kernel("ArgMin")(_position(np.argmin, np.fmin))
+
+
+@kernel("EuclideanNorm")
+def euclidean_norm(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    wide = widened(x)
+    total = reduce(np.add, wide * conjugate(wide), reduced_axes(x, axes), keep_dims)
+    return np.sqrt(total.astype(np.float64) if x.dtype.kind in "iu" else total).astype(x.dtype, copy=False)
+
+
+def _accumulate(ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:
+    if is_static(x) or x.shape[axis] > _SHORT_SCAN:
+        return ufunc.accumulate(x, axis, x.dtype)
+    # Machine code has no scan, so each pass doubles the number of elements that a total covers.
+    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+        span = 1 << power
+        done, rest, earlier = (x[along(axis, part)] for part in np.s_[:span, span:, :-span])
+        x = np.concatenate([done, ufunc(earlier, rest)], axis)
+    return x
+
+
+def _scan(ufunc: np.ufunc) -> Callable[..., Tensor]:
+    def scan(x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
+        check_rank(axis, 0, "the axis")
+        at = normalize_axis(scalar(axis, "the axis"), x.ndim)
+        order = along(at, slice(None, None, -1 if reverse else 1))
+        totals = _accumulate(ufunc, widened(x)[order], at)
+        if exclusive:
+            start = np.full_like(totals[along(at, slice(1))], ufunc.identity)
+            totals = np.concatenate([start, totals[along(at, slice(-1))]], at)
+        return totals[order].astype(x.dtype, copy=False)
+
+    return scan
+
+
+kernel("Cumprod")(_scan(np.multiply))
+kernel("Cumsum")(_scan(np.add))
+kernel("CumulativeLogsumexp")(_scan(np.logaddexp))

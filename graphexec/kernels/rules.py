@@ -56,9 +56,23 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
+    listed = [normalize_axis(axis, rank) for axis in axes]
+    if len(set(listed)) < len(listed):
+        raise InvalidArgumentError(f"the axes {listed} name one twice")
+    return listed
+
+
 def along(axis: int, index: int | slice) -> tuple[Any, ...]:
     """Return a subscript for one axis. Its ellipsis keeps a lone string inside an array."""
     return (*[slice(None)] * axis, index, ...)
+
+
+def labelled_rows(data: Tensor, labels: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """Flatten the leading axes of `data`, which must be those of `labels`, and the labels with them."""
+    if data.shape[: labels.ndim] != labels.shape:
+        raise InvalidArgumentError(f"{name}, {describe(labels)}, do not match the rows of {describe(data)}")
+    return data.reshape((labels.size, *data.shape[labels.ndim :])), labels.reshape(-1)
 
 
 def conjugate(x: Tensor) -> Tensor:

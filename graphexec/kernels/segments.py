@@ -11,8 +11,15 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, check_indices, extreme, full, take, widened
 from graphexec.framework.registry import kernel
-from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape, scalar, truncated_quotient
+from graphexec.graph.dtypes import DType
+from graphexec.kernels.rules import (
+    check_min_rank,
+    check_rank,
+    check_same_shape,
+    labelled_rows,
+    scalar,
+    truncated_quotient,
+)
 from graphexec.kernels.scatter import write_rows
 from graphexec.limits import check_size
 
@@ -86,17 +93,10 @@ def _sorted_count(ids: Tensor, num_segments: Tensor = None) -> int:
     return count
 
 
-def _check_ids_fit(data: Tensor, ids: Tensor) -> None:
-    if data.shape[: ids.ndim] != ids.shape:
-        raise InvalidArgumentError(
-            f"the segment ids {describe(ids)} do not match the rows of {describe(data)}"
-        )
-
-
 def _sorted(ufunc: np.ufunc) -> Callable[..., Tensor]:
     def sorted_segments(data: Tensor, ids: Tensor) -> Tensor:
         count = _sorted_count(ids)
-        _check_ids_fit(data, ids)
+        data, ids = labelled_rows(data, ids, "the segment ids")
         result = reduce_segments(ufunc, data, ids, count)
         if ufunc.identity is None:
             result[_sizes(ids, count, 1) == 0] = 0
@@ -109,9 +109,8 @@ def _unsorted(ufunc: np.ufunc) -> Callable[..., Tensor]:
     def unsorted_segments(data: Tensor, ids: Tensor, num_segments: Tensor) -> Tensor:
         """Rows with a negative id are left out."""
         check_rank(num_segments, 0, "num_segments")
-        _check_ids_fit(data, ids)
         count = scalar(num_segments, "num_segments")
-        data, ids = data.reshape((ids.size, *data.shape[ids.ndim :])), ids.reshape(-1)
+        data, ids = labelled_rows(data, ids, "the segment ids")
         if not (kept := (ids >= 0) & (data.size > 0)).all():
             data, ids = data[kept], ids[kept]
         check_indices(ids, count)

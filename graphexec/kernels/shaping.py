@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, full, static, zeros
+from graphexec.framework.primitives import Tensor, check_indices, full, require, static, zeros
 from graphexec.framework.registry import kernel
-from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import normalize_axis, scalar, vector
+from graphexec.graph.dtypes import DType, describe, storage
+from graphexec.kernels.rules import check_rank, conjugate, normalize_axis, scalar, vector
 from graphexec.limits import check_size
 
 
@@ -79,6 +80,85 @@ def transpose(x: Tensor, perm: Tensor) -> Tensor:
     return x.transpose(order)
 
 
+@kernel("ConjugateTranspose")
+def conjugate_transpose(x: Tensor, perm: Tensor) -> Tensor:
+    return conjugate(transpose(x, perm))
+
+
+@kernel("InvertPermutation")
+def invert_permutation(x: Tensor) -> Tensor:
+    check_rank(x, 1, "the permutation")
+    check_indices(x, len(x))
+    inverse = np.full(len(x), -1, x.dtype)
+    inverse[x] = np.arange(len(x))
+    require(inverse >= 0, lambda: f"the permutation lacks {inverse.argmin()}, and holds another index twice")
+    return inverse
+
+
+def _aligned(s0: Tensor, s1: Tensor) -> list[tuple[int, int]]:
+    """Pair up the sizes of two shapes that must broadcast."""
+    first, second = vector(s0, "s0"), vector(s1, "s1")
+    pairs = list(itertools.zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise InvalidArgumentError(f"the shapes {first} and {second} do not broadcast")
+    return pairs
+
+
+@kernel("BroadcastArgs")
+def broadcast_args(s0: Tensor, s1: Tensor) -> Tensor:
+    return np.array([b if a == 1 else a for a, b in _aligned(s0, s1)], s0.dtype)
+
+
+@kernel("BroadcastGradientArgs")
+def broadcast_gradient_args(s0: Tensor, s1: Tensor) -> list[Tensor]:
+    """Return the axes over which each operand's gradient is summed."""
+    pairs = _aligned(s0, s1)
+    if static(s0) == static(s1):
+        pairs = []
+    return [np.array([at for at, pair in enumerate(pairs) if pair[side] == 1], s0.dtype) for side in (0, 1)]
+
+
+@kernel("UnravelIndex")
+def unravel_index(indices: Tensor, dims: Tensor) -> Tensor:
+    sizes = vector(dims, "dims")
+    if indices.ndim > 1 or not indices.size:
+        raise InvalidArgumentError(
+            f"the indices must be a scalar or a vector of some, not {describe(indices)}"
+        )
+    if min(sizes, default=0) <= 0 or math.prod(sizes) > np.iinfo(dims.dtype).max:
+        raise InvalidArgumentError(
+            f"dims must be positive, with a product that their type holds, not {sizes}"
+        )
+    check_indices(indices, math.prod(sizes))
+    check_size((len(sizes), indices.size), dims.dtype)
+    return np.stack([indices // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)])
+
+
+@kernel("Empty")
+def empty(shape: Tensor, *, dtype: DType) -> Tensor:
+    return zeros(vector(shape, "the shape"), storage(dtype))
+
+
+@kernel("DeepCopy")
+def deep_copy(x: Tensor) -> Tensor:
+    return x.copy()
+
+
+@kernel("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int) -> Tensor:
+    for name, value in {"depth": depth, "on_value": on, "off_value": off}.items():
+        check_rank(value, 0, name)
+    if axis < -1:
+        raise InvalidArgumentError(f"the axis must be -1 or in [0, {indices.ndim}], but is {axis}")
+    at, count = normalize_axis(axis, indices.ndim + 1), scalar(depth, "depth")
+    before, after = indices.shape[:at], indices.shape[at:]
+    check_size((*before, count, *after), on.dtype)
+    if not indices.size:
+        return zeros((*before, count, *after), on.dtype)
+    places = np.arange(count, dtype=np.int32).reshape(count, *[1] * len(after))
+    return np.where(indices.reshape((*before, 1, *after)) == places, on, off)
+
+
 @kernel("Fill")
 def fill(dims: Tensor, value: Tensor) -> Tensor:
     if value.shape not in ((), (1,)):
@@ -112,3 +192,16 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         count = math.ceil(static(abs((limit - start) / delta).reshape(())))
     check_size([count], start.dtype)
     return start.dtype.type(first) + np.arange(count).astype(start.dtype) * start.dtype.type(step)
+
+
+@kernel("LinSpace")
+def lin_space(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
+    for name, value in {"start": start, "stop": stop, "num": num}.items():
+        check_rank(value, 0, name)
+    if (count := scalar(num, "num")) <= 0:
+        raise InvalidArgumentError(f"num must be positive, but is {count}")
+    if count == 1:
+        return start.reshape(1)
+    check_size([count], start.dtype)
+    step = (stop - start) / start.dtype.type(count - 1)
+    return np.concatenate([start + step * np.arange(count - 1).astype(start.dtype), stop.reshape(1)])

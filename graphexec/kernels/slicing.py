@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, is_static, require, static, take
+from graphexec.framework.primitives import Tensor, check_indices, is_static, pad, require, static, take, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import (
@@ -23,6 +23,7 @@ from graphexec.kernels.rules import (
     scalar,
     vector,
 )
+from graphexec.limits import check_size
 
 
 @kernel("Slice")
@@ -113,6 +114,57 @@ def strided_slice(
         for axis, entry in reversed(list(enumerate(entry for entry in entries if entry is not None))):
             x = x if is_static(entry) else take(x, entry, axis)
     return x[(*known, ...)]
+
+
+@kernel("StridedSliceGrad")
+def strided_slice_gradient(
+    shape: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    dy: Tensor,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Tensor:
+    sizes = tuple(vector(shape, "the shape"))
+    check_size(sizes, dy.dtype)
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    entries = subscript(sizes, np.array(static(begin)), end, strides, masks)
+    if dy.shape != (expected := np.broadcast_to(False, sizes)[(*entries, ...)].shape):
+        raise InvalidArgumentError(f"dy must have the slice's shape, {list(expected)}, but is {describe(dy)}")
+    parts = [slice(each, each + 1) if isinstance(each, int) else each for each in entries if each is not None]
+    spans = [range(size)[part] for size, part in zip(sizes, parts, strict=True)]
+    if dy.size and all(span.step == 1 for span in spans):  # Padding can be compiled.
+        margins = [(span.start, size - span.stop) for size, span in zip(sizes, spans, strict=True)]
+        return pad(dy.reshape([len(span) for span in spans]), margins)
+    result = zeros(sizes, dy.dtype)
+    result[(*entries, ...)] = dy
+    return result
+
+
+@kernel("TensorStridedSliceUpdate")
+def strided_slice_update(
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    value: Tensor,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Tensor:
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    result = np.array(x)
+    if (part := result[(*subscript(x.shape, begin, end, strides, masks), ...)]).size:
+        part[...] = value
+    return result
 
 
 @kernel("Gather", "GatherV2")

@@ -4,14 +4,28 @@ from tests.ops.declare import SPECIAL, bools, floats, ints, op, strings
 
 UNARY = [op.Abs, op.Ceil, op.Cos, op.Erf, op.Exp, op.Floor, op.IsFinite, op.IsInf, op.IsNan, op.Log]
 UNARY += [op.Neg, op.Rsqrt, op.Sin, op.Sqrt, op.Square, op.Tanh]
+UNARY += [op.Acos, op.Acosh, op.Asin, op.Asinh, op.Atan, op.Atanh, op.Cosh, op.Expm1, op.Inv, op.Log1p]
+UNARY += [op.Reciprocal, op.Rint, op.Round, op.Sign, op.Sinh, op.Tan]
+ON_FLOATS = [
+    op.Atan2,
+    op.DivNoNan,
+    op.MulNoNan,
+    op.NextAfter,
+    op.Pow,
+    op.RealDiv,
+    op.Xdivy,
+    op.Xlog1py,
+    op.Xlogy,
+]
+ON_BITS = [op.BitwiseAnd, op.BitwiseOr, op.BitwiseXor, op.LeftShift, op.RightShift]
 BINARY = [op.Add, op.AddV2, op.Equal, op.Greater, op.GreaterEqual, op.Less, op.LessEqual, op.Maximum]
 BINARY += [op.Minimum, op.Mul, op.NotEqual, op.SquaredDifference, op.Sub]
-DIVISIONS = [op.Div, op.FloorDiv, op.FloorMod]
+DIVISIONS = [op.Div, op.FloorDiv, op.FloorMod, op.Mod, op.TruncateDiv, op.TruncateMod]
 
 CASES = [
     *(each(x) for each in UNARY for x in (floats(2, 3), SPECIAL)),
-    *(each(floats(2, 1), floats(3)) for each in [*BINARY, *DIVISIONS, op.RealDiv, op.Pow]),
-    *(each(SPECIAL[:, None], SPECIAL) for each in [*BINARY, *DIVISIONS, op.RealDiv, op.Pow]),
+    *(each(floats(2, 1), floats(3)) for each in [*BINARY, *DIVISIONS, *ON_FLOATS]),
+    *(each(SPECIAL[:, None], SPECIAL) for each in [*BINARY, *DIVISIONS, *ON_FLOATS]),
     *(each(ints(6), ints()) for each in BINARY),
     *(each(np.int32([7, -7, 6]), np.int32([[2], [-2]])) for each in DIVISIONS),
     *(each(ints(2), np.int32([1, 0])) for each in DIVISIONS),
@@ -33,4 +47,12 @@ CASES = [
     *(op.Cast(floats(6), DstT=name) for name in ("int32", "bool", "float16", "bfloat16", "complex64")),
     op.Cast(np.int32([300, -1]), DstT="uint8"),
     op.Cast(floats(3, dtype="complex64"), DstT="float32"),
+    *(each(ints(3, 1), ints(6, high=40)) for each in ON_BITS),
+    *(each(ints(4)) for each in (op.Invert, op.PopulationCount, op.Round, op.Sign)),
+    op.AccumulateNV2([floats(2), floats(2)], shape=[2]),
+    *(op.ClipByValue(floats(3, 2), floats(*shape), floats()) for shape in ([], [3, 2], [2])),
+    op.ClipByValue(SPECIAL, -1.0, 2.0),
+    *(op.Cross(floats(2, size), floats(2, size)) for size in (3, 2)),
+    op.ApproximateEqual(floats(8), floats(8), tolerance=2.0),
+    *(op.Bitcast(ints(3, 2), type=name) for name in ("uint32", "int8", "int64", "complex128")),
 ]

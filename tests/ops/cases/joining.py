@@ -1,4 +1,6 @@
-from tests.ops.declare import floats, op, strings
+import numpy as np
+
+from tests.ops.declare import const, floats, ints, op, strings
 
 CASES = [
     op.ConcatV2([floats(2, 1), floats(2, 3), floats(2, 0)], -1),
@@ -20,4 +22,19 @@ CASES = [
     op.Pad(floats(2), [[-1, 0]]),
     op.PadV2(floats(2), [[1, 2]], floats()),
     op.PadV2(strings(["a"]), [[1, 1]], strings("b")),
+    op.Concat(1, [floats(2, 1), floats(2, 3)]),
+    *(op.ConcatOffset(axis, [[2, 3], [2, 5], [2, 1]]) for axis in (0, -1)),
+    op.DynamicStitch(
+        [np.int32([[2, 0]]), np.int32(1), np.int32([0])], [floats(1, 2, 3), floats(3), floats(1, 3)]
+    ),
+    op.DynamicStitch([np.int32([-1, 0])], [floats(2)]),
+    op.ParallelDynamicStitch([np.int32([1]), np.int32([0])], [strings(["a"]), strings(["b"])]),
+    *(op.DynamicPartition(floats(2, 3, 2), ints(2, 3, low=0, high=2), num_partitions=n) for n in (4, 1)),
+    op.ParallelConcat([const(floats(1, 3)), const(floats(1, 3))], shape=[2, 3]),
+    *(
+        each(floats(*shape), [[1, 2], [0, 3]], mode=mode)
+        for each, shapes in ((op.MirrorPad, ([3, 4], [2, 3])), (op.MirrorPadGrad, ([6, 7], [5, 6])))
+        for shape in shapes
+        for mode in ("REFLECT", "SYMMETRIC")
+    ),
 ]

@@ -18,6 +18,10 @@ CASES = [
     op.GatherV2(floats(2, 3, 4), ints(2, 2, low=0, high=3), 2, batch_dims=1),
     op.GatherV2(strings([b"a\0", b"b"]), np.int32(0), 0),
     *(op.GatherV2(floats(4), np.int32([index]), 0) for index in (-1, 4)),
+    op.StridedSliceGrad([4, 3], [1, -1], [3, 0], [1, 1], floats(2), shrink_axis_mask=2),
+    op.StridedSliceGrad([5], [4], [0], [-2], floats(2)),
+    op.StridedSliceGrad([5], [0], [3], [1], floats(1)),
+    *(op.TensorStridedSliceUpdate(floats(4, 3), [3], [0], [-2], floats(*s)) for s in ([2, 3], [3], [2])),
 ]
 
 

@@ -1,0 +1,162 @@
+"""Ops that find elements: the true, the largest, the distinct, and where values fall among sorted ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.primitives import Tensor, require, take, widened
+from graphexec.framework.registry import kernel
+from graphexec.graph.dtypes import STRING, DType, describe
+from graphexec.kernels.rules import check_min_rank, check_rank, normalize_axis, scalar, vector
+from graphexec.limits import check_size
+
+
+@kernel("Where")
+def where(x: Tensor) -> Tensor:
+    check_min_rank(x, 1, "the condition")
+    check_size((int(np.count_nonzero(x)), x.ndim), np.dtype(np.int64))
+    return np.argwhere(x).astype(np.int64, order="C", copy=False)
+
+
+def _smallest(keys: Tensor, count: int) -> Tensor:
+    """Return where each row's smallest keys are, in order. Of equal ones, the earlier comes first."""
+    if not 0 < count * 4 <= keys.shape[1]:
+        return np.argsort(keys, kind="stable")[:, :count]
+    # Only the keys up to each row's cut-off need sorting. A cut-off that is NaN lets all of them through.
+    cutoff = np.partition(keys, count - 1)[:, count - 1 : count]
+    candidates = np.flatnonzero(~(keys > cutoff))
+    rows, columns = np.divmod(candidates, keys.shape[1])
+    order = np.lexsort((keys.reshape(-1)[candidates], rows))
+    return columns[order[np.searchsorted(rows, np.arange(len(keys)))[:, None] + np.arange(count)]]
+
+
+@kernel("TopKV2")
+def top_k(x: Tensor, count: Tensor, *, index_type: DType) -> tuple[Tensor, Tensor]:
+    """The result is in order even where `sorted` leaves that open."""
+    check_min_rank(x, 1, "the input")
+    check_rank(count, 0, "k")
+    if not 0 <= (k := scalar(count, "k")) <= x.shape[-1]:
+        raise InvalidArgumentError(f"k must be in [0, {x.shape[-1]}] for {describe(x)}, but is {k}")
+    if x.shape[-1] - 1 > np.iinfo(index_type).max:
+        raise InvalidArgumentError(f"{index_type} cannot index the last axis of {describe(x)}")
+    rows = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    places = _smallest(~rows if x.dtype.kind in "iu" else -rows, k).reshape(*x.shape[:-1], k)
+    return np.take_along_axis(x, places, -1), places.astype(index_type)
+
+
+@kernel("NthElement")
+def nth_element(x: Tensor, n: Tensor, *, reverse: bool) -> Tensor:
+    check_min_rank(x, 1, "the input")
+    check_rank(n, 0, "n")
+    if not 0 <= (at := scalar(n, "n")) < x.shape[-1]:
+        raise InvalidArgumentError(f"n must be in [0, {x.shape[-1]}) for {describe(x)}, but is {at}")
+    at = -1 - at if reverse else at
+    return np.partition(widened(x), at)[..., at].astype(x.dtype)
+
+
+@kernel("InTopK")
+def in_top_k(predictions: Tensor, targets: Tensor, *, k: int) -> Tensor:
+    """A target out of range, or a row with a prediction that is not finite, gives False."""
+    check_rank(predictions, 2, "the predictions")
+    batch, classes = predictions.shape
+    if targets.shape != (batch,):
+        raise InvalidArgumentError(
+            f"{describe(predictions)} needs a target for each row, not {describe(targets)}"
+        )
+    if not classes:
+        return np.zeros(batch, bool)
+    known = (targets >= 0) & (targets < classes)
+    scores = take(predictions.reshape(-1), np.arange(batch) * classes + np.where(known, targets, 0))
+    return known & np.isfinite(predictions).all(1) & ((predictions > scores[:, None]).sum(1) < k)
+
+
+@kernel("InTopKV2")
+def in_top_k_v2(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
+    check_rank(k, 0, "k")
+    return in_top_k(predictions, targets, k=scalar(k, "k"))
+
+
+def _bound(goes_after: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def bound(ordered: Tensor, values: Tensor, *, out_type: DType) -> Tensor:
+        """Bisect for every value of every row at once."""
+        check_rank(ordered, 2, "the sorted inputs")
+        check_rank(values, 2, "the values")
+        if len(ordered) != len(values):
+            raise InvalidArgumentError(f"{describe(ordered)} and {describe(values)} differ in their rows")
+        flat, length = ordered.reshape(-1), ordered.shape[1]
+        starts = np.arange(len(ordered))[:, None] * length
+        found = np.broadcast_to(starts, values.shape)
+        while length:
+            half = (length + 1) // 2
+            found = found + goes_after(values, take(flat, found + (half - 1))) * half
+            length -= half
+        return (found - starts).astype(out_type)
+
+    return bound
+
+
+kernel("LowerBound")(_bound(lambda value, element: element < value))
+kernel("UpperBound")(_bound(lambda value, element: ~(value < element)))
+
+
+@kernel("Bucketize")
+def bucketize(x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
+    edges = np.array(boundaries, np.float32)
+    require(~(edges[1:] < edges[:-1]), lambda: f"the boundaries {list(boundaries)} are not sorted")
+    return np.searchsorted(edges, x.astype(np.float32) if x.dtype.kind == "i" else x, "right").astype(
+        np.int32
+    )
+
+
+def _codes(x: Tensor) -> Tensor:
+    """Return an integer for each element, the same for those that are equal. No NaN equals another."""
+    if x.dtype == STRING:  # Hashing them is quicker than sorting them.
+        seen: dict[bytes, int] = {}
+        return np.fromiter((seen.setdefault(each, len(seen)) for each in x.flat), np.intp).reshape(x.shape)
+    if x.dtype.kind in "biu":
+        return x
+    return np.unique(widened(x), return_inverse=True, equal_nan=False)[1].reshape(x.shape)
+
+
+def _distinct(codes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return where each distinct row first appears, in order, and which of those each row is."""
+    if codes.ndim > 1 and codes.size != len(codes):
+        codes = np.unique(codes, axis=0, return_inverse=True)[1] if codes.size else np.zeros(len(codes), int)
+    distinct, inverse = np.unique(codes.reshape(-1), return_inverse=True)
+    firsts = np.full(len(distinct), len(codes))
+    np.minimum.at(firsts, inverse, np.arange(len(codes)))
+    order = np.argsort(firsts)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return firsts[order], ranks[inverse]
+
+
+@kernel("Unique", "UniqueV2")
+def unique(x: Tensor, axis: Tensor = None, *, out_idx: DType) -> tuple[Tensor, Tensor]:
+    axes = [] if axis is None else vector(axis, "the axis")
+    if len(axes) > 1:
+        raise InvalidArgumentError(f"there can be one axis or none, not {axes}")
+    if not axes:
+        check_rank(x, 1, "the input")
+    at = normalize_axis(axes[0] if axes else 0, x.ndim)
+    firsts, places = _distinct(np.moveaxis(_codes(x), at, 0))
+    return x.take(firsts, at), places.astype(out_idx)
+
+
+@kernel("UniqueWithCounts", "UniqueWithCountsV2")
+def unique_with_counts(x: Tensor, axis: Tensor = None, *, out_idx: DType) -> tuple[Tensor, Tensor, Tensor]:
+    distinct, places = unique(x, axis, out_idx=out_idx)
+    return distinct, places, np.bincount(places).astype(out_idx)
+
+
+@kernel("ListDiff")
+def list_diff(x: Tensor, y: Tensor, *, out_idx: DType) -> tuple[Tensor, Tensor]:
+    check_rank(x, 1, "x")
+    check_rank(y, 1, "y")
+    codes = _codes(np.concatenate([x, y]))
+    kept = np.flatnonzero(np.isin(codes[: len(x)], codes[len(x) :], invert=True))
+    return x[kept], kept.astype(out_idx)
