@@ -34,8 +34,9 @@ def each_node(program: Program) -> tuple[list[Program], Dependencies]:
 
 
 def around_awaits(program: Program) -> tuple[list[Program], Dependencies]:
-    """Give each awaiting operation a part of its own, and group the rest into regions.
+    """Group awaiting operations into chains, and the rest into regions.
 
+    A chain has no fork or join inside it, so running it in order delays nothing.
     Operations share a region if the same awaits come before them, so none waits for longer than it
     must, and the same awaits come after them, so no await is held up by work that it does not need.
     """
@@ -49,7 +50,19 @@ def around_awaits(program: Program) -> tuple[list[Program], Dependencies]:
     for at in reversed(list(graph)):
         for later in graph.successors(at):
             after[at] |= after[later] | bits.get(later, 0)
-    return _parts(program, graph, {at: at if at in bits else (before[at], after[at]) for at in graph})
+    heads = _chain_heads(graph, awaiting)
+    return _parts(program, graph, {at: heads.get(at, (before[at], after[at])) for at in graph})
+
+
+def _chain_heads(graph: Dependencies, members: list[int]) -> dict[int, int]:
+    heads: dict[int, int] = {}
+    for at in members:
+        match list(graph.predecessors(at)):
+            case [earlier] if earlier in heads and graph.out_degree(earlier) == 1:
+                heads[at] = heads[earlier]
+            case _:
+                heads[at] = at
+    return heads
 
 
 def around(program: Program, declined: Container[Operation]) -> list[Program]:

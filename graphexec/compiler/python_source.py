@@ -1,4 +1,4 @@
-"""Write a program as one straight-line Python function that calls its kernels.
+"""Write a program as one straight-line Python function that calls, or awaits, its kernels.
 
 Nothing from a graph becomes code: names appear only as reprs in comments, and attrs and constants are
 passed by reference. A failure is traced to its operation by line number, so success costs nothing.
@@ -6,6 +6,7 @@ passed by reference. A failure is traced to its operation by line number, so suc
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import linecache
 import re
@@ -13,70 +14,101 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from graphexec.compiler.program import Program
 from graphexec.framework.current import current_lane
 from graphexec.framework.operation import Layout, Operation
 from graphexec.graph.node import Output
 
+Blame: TypeAlias = Callable[[Operation, Any, Sequence[Any]], BaseException]
+
+_AWAITS_PER_BREATH = 16  # Reading the clock costs as much as an await.
 _numbers = itertools.count(1)
+
+
+class Pace(Protocol):
+    """What a chain asks of the run that it is part of."""
+
+    stopping: bool
+
+    async def breathe(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Generated:
-    function: Callable[..., Sequence[Any]]
+    function: Callable[..., Any]
     source: str
 
 
 def generate(program: Program) -> Generated:
-    writer = _Writer(program)
-    source = writer.source()
-    filename = f"<graphexec region {next(_numbers)}: {program.name or 'step'!a}>"
-    exec(compile(source, filename, "exec"), writer.namespace)
-    function = writer.namespace.pop("region")
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    weakref.finalize(function, linecache.cache.pop, filename, None)
-    return Generated(function, source)
+    """Write synchronous operations as `region(*inputs)`."""
+    writer = _Writer(program, Operation.blame, kept=program.arguments)
+    writer.lines += [f"def region({writer.parameters}):", "    lane = current_lane.get()", "    try:"]
+    for operation in program.operations:
+        writer.lines.append("        if lane.alert: lane.poll()")
+        writer.write(operation)
+    return writer.finish("region", catching="Exception")
+
+
+def generate_chain(program: Program, blame: Blame) -> Generated:
+    """Write awaiting operations as `async chain(inputs, pace)`, which empties the list that it is given."""
+    writer = _Writer(program, blame)
+    writer.lines += ["async def chain(inputs, pace):", f"    [{writer.parameters}] = inputs; inputs.clear()"]
+    writer.lines.append("    try:")
+    for count, operation in enumerate(program.operations):
+        if count and count % _AWAITS_PER_BREATH == 0:
+            writer.lines.append("        await pace.breathe()")
+        if count:  # The last kernel may have swallowed its cancellation.
+            writer.lines.append("        if pace.stopping: raise CancelledError")
+        writer.write(operation)
+    return writer.finish("chain", catching="(Exception, CancelledError)")
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, blame: Blame, kept: Sequence[Output] = ()) -> None:
         self.program = program
         self.names: dict[Output, str] = {}
         self.references: dict[int, str] = {}
         self.lines: list[str] = []
         self.by_line: dict[int, tuple[Operation, list[str]]] = {}
-        self.namespace: dict[str, Any] = {"current_lane": current_lane, "blamed": _blamer(self.by_line)}
+        self.namespace: dict[str, Any] = {
+            "current_lane": current_lane,
+            "CancelledError": asyncio.CancelledError,
+            "blamed": _blamer(self.by_line, blame),
+        }
         self.last_reader = {
             tensor: operation for operation in program.operations for tensor in operation.inputs
         }
-        self.kept = {*program.results, *program.arguments}
+        self.kept = {*program.results, *kept}
+        self.parameters = ", ".join(map(self.name, program.arguments))
 
-    def source(self) -> str:
-        parameters = ", ".join(map(self.name, self.program.arguments))
-        self.lines += [f"def region({parameters}):", "    lane = current_lane.get()", "    try:"]
-        for operation in self.program.operations:
-            self.write(operation)
+    def finish(self, name: str, catching: str) -> Generated:
         self.lines += [
             f"        return [{', '.join(map(self.name, self.program.results))}]",
-            "    except Exception as error:",
+            f"    except {catching} as error:",
             "        raise blamed(error)",
         ]
-        return "\n".join(self.lines) + "\n"
+        source = "\n".join(self.lines) + "\n"
+        filename = f"<graphexec {name} {next(_numbers)}: {self.program.name or 'step'!a}>"
+        exec(compile(source, filename, "exec"), self.namespace)
+        function = self.namespace.pop(name)
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+        weakref.finalize(function, linecache.cache.pop, filename, None)
+        return Generated(function, source)
 
     def write(self, operation: Operation) -> None:
         inputs = list(map(self.name, operation.inputs))
         arguments = _grouped(inputs, operation.input_layout)
         arguments += [f"{name}={self.literal(value, name)}" for name, value in operation.keywords.items()]
         function = self.reference(operation.function, getattr(operation.function, "__name__", "kernel"))
-        line = f"{function}({', '.join(arguments)})"
+        line = f"{'await ' * operation.awaits}{function}({', '.join(arguments)})"
         if operation.output_layout:
             outputs = _grouped(list(map(self.name, operation.outputs)), operation.output_layout)
             line = f"{', '.join(outputs)} = {line}"
         if finished := self.finished_by(operation):
             line += f"; del {', '.join(finished)}"
-        self.lines += ["        if lane.alert: lane.poll()", f"        {line}  # {operation.name!a}"]
+        self.lines.append(f"        {line}  # {operation.name!a}")
         self.by_line[len(self.lines)] = operation, inputs
 
     def finished_by(self, operation: Operation) -> list[str]:
@@ -109,14 +141,14 @@ def _grouped(names: list[str], layout: Layout) -> list[str]:
     return [f"[{', '.join(names[at])}]" if isinstance(at, slice) else names[at] for at in layout]
 
 
-def _blamer(by_line: dict[int, tuple[Operation, list[str]]]) -> Callable[[Exception], Exception]:
-    def blamed(error: Exception) -> Exception:
+def _blamer(by_line: dict[int, tuple[Operation, list[str]]], blame: Blame) -> Callable[[Any], BaseException]:
+    def blamed(error: BaseException) -> BaseException:
         line = error.__traceback__.tb_lineno if error.__traceback__ else 0
         if line not in by_line or not by_line[line][0].name:
             return error  # From polling, or from a part that has named its own node.
         operation, inputs = by_line[line]
         frame = sys._getframe(1)
         values = frame.f_globals | dict(frame.f_locals)
-        return operation.blame(error, [values[name] for name in inputs])
+        return blame(operation, error, [values[name] for name in inputs])
 
     return blamed

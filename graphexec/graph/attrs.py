@@ -30,6 +30,13 @@ class FunctionRef:
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, eq=False)
+class PythonValue:
+    """An attr that holds a Python object. Only a graph composed in this process has one: no file can."""
+
+    value: Any
+
+
 class Attrs(Mapping[str, Any]):
     """A message's attrs, each decoded when first read.
 
@@ -110,6 +117,11 @@ _TYPES = {str: "string", bool: "bool", int: "int", float: "float", np.dtype: "ty
 
 def encode(value: Any, attr_type: str | None = None) -> proto.Message:
     """Encode a value of a type such as "list(int)". Only shapes need theirs stated."""
+    if isinstance(value, PythonValue):
+        raise InvalidArgumentError(
+            "it holds Python code or a Python object, which a GraphDef cannot. A graph saves if its "
+            "arguments and loop states are NumPy values, and it uses only tensor ops"
+        )
     attr_type = attr_type or _type_of(value)
     if attr_type in FIELDS:
         return proto.AttrValue(**{FIELDS[attr_type]: _ENCODERS[attr_type](value)})

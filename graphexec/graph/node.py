@@ -86,7 +86,8 @@ class Node:
         if (as_read.inputs, as_read.control_inputs) != (self.inputs, self.control_inputs):
             message.input[:] = [*map(str, self.inputs), *("^" + name for name in self.control_inputs)]
         if self.source is None or not isinstance(self.attrs, Attrs):
-            self._encode_attrs(message)
+            with self.blamed():
+                self._encode_attrs(message)
         return message
 
     def _encode_attrs(self, message: proto.Message) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +39,8 @@ class Call:
         self.host = planner.host
         self.plan = planner.plan_step(step)
         self._region = None if self.plan.awaits else self.plan.regions[0]
+        self._watched: tuple[Watch, Plan] | None = None
+        self._is_opaque = list(map(dtypes.is_opaque, self.plan.output_types))
 
     async def run(
         self, values: Sequence[Any], timeout: float | None = None, compile_now: bool = False
@@ -60,16 +62,15 @@ class Call:
         self, values: Sequence[Any], timeout: float | None = None, watch: Watch | None = None
     ) -> Stream:
         async def run() -> Any:
-            plan = await on_worker(
-                lambda: self.planner.plan_step(self.step, watch) if watch else self._watched
-            )
+            plan = await self._watched_plan(watch or all_but_constants)
             return await self._run(plan, values, Step(self.host, timeout))
 
         return Stream(run)
 
-    @cached_property
-    def _watched(self) -> Plan:
-        return self.planner.plan_step(self.step, all_but_constants)
+    async def _watched_plan(self, watch: Watch) -> Plan:
+        if (last := self._watched) is None or last[0] is not watch:
+            last = self._watched = watch, await on_worker(lambda: self.planner.plan_step(self.step, watch))
+        return last[1]
 
     def _shortcut(self, values: Sequence[Any]) -> Sequence[Any] | None:
         """Run a step that is one brief piece of machine code, and so needs no Step around it.
@@ -92,10 +93,8 @@ class Call:
 
     def _results(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
         taken = set(map(id, inputs))
-        pairs = zip(results, self.plan.output_types, strict=True)
-        return self.pack(
-            [value if dtypes.is_opaque(dtype) else _owned(value, taken) for value, dtype in pairs]
-        )
+        pairs = zip(results, self._is_opaque, strict=True)
+        return self.pack([value if is_opaque else _owned(value, taken) for value, is_opaque in pairs])
 
 
 def _checked_feed(value: Any, spec: TensorSpec) -> Any:
@@ -121,6 +120,12 @@ def _owned(value: Any, taken: set[int]) -> Any:
     return value
 
 
+# Set while a Python function is being traced. It adds a call of a Runnable to the graph.
+call_tracer: ContextVar[Callable[[Runnable, Sequence[Any], dict[str, Any]], Any] | None] = ContextVar(
+    "call_tracer", default=None
+)
+
+
 class Runnable(ABC):
     """Something that runs as a step: `await f(...)`, `f.sync(...)` or `f.stream(...)`."""
 
@@ -135,7 +140,13 @@ class Runnable(ABC):
     def explain(self) -> str:
         """Describe the regions, what was compiled, why the rest was not, and the generated code."""
 
-    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a coroutine that runs the step. Inside a `gx.function`, add a node that does."""
+        if (tracer := call_tracer.get()) is not None:
+            return tracer(self, args, kwargs)
+        return self._run(args, kwargs)
+
+    async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, values = self._resolve(args, kwargs)
         return await call.run(values, self._timeout)
 

@@ -13,7 +13,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
@@ -107,7 +107,7 @@ class Pacer:
         self.size = _SMALL_BYTES
 
     async def run(self, work: Callable[[], T], inputs: Sequence[Any]) -> T:
-        size = max(sum(getattr(value, "nbytes", 0) for value in inputs), _SMALL_BYTES)
+        size = max(sum(value.nbytes for value in inputs if isinstance(value, np.ndarray)), _SMALL_BYTES)
         is_brief = self.may_stay and self.seconds * max(size / self.size, 1) < BRIEF_SECONDS
         # A user's function may block this time, and only on a worker can a time-out leave it behind.
         if is_brief and (self.trusted or running_step().deadline is None):
@@ -129,16 +129,19 @@ class Pacer:
             self.seconds, self.size = time.perf_counter() - start, size
 
 
-async def on_worker(work: Callable[[], T], polls: bool = True) -> T:
+async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Future[Any]] | None = None) -> T:
     """Run `work` on a thread. If cancelled, tell it to stop, and wait until it has.
 
     Work that never `polls` cannot be stopped. It becomes a straggler, which the step's cleanup awaits.
+    A caller that needs to know when it really ends passes `threads`, to which its future is added.
     """
     step = running_step() if current_step.get(None) else None
     lane = _Worker(step)
     context = copy_context()
     context.run(current_lane.set, lane)
     thread = _workers().submit(context.run, _outcome, work)
+    if threads is not None:
+        threads.append(thread)
     try:
         result, error = await asyncio.wrap_future(thread)
     except asyncio.CancelledError:

@@ -6,7 +6,7 @@ import asyncio
 import concurrent.futures
 import os
 import threading
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -29,6 +29,12 @@ async def uninterrupted(work: Awaitable[T]) -> T:
     if cancellation is not None:
         raise cancellation from (None if task.cancelled() else task.exception())
     return task.result()
+
+
+async def cancel_and_wait(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel those that have not ended, and wait until they have."""
+    if running := [task for task in tasks if task.cancel()]:
+        await uninterrupted(asyncio.wait(running))
 
 
 def run_at_once(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -12,6 +12,8 @@ from typing import Any
 from graphexec.compiler import partition
 from graphexec.compiler.passes import compile_function
 from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.python_calls import bind_python_calls
+from graphexec.compiler.python_source import Generated, generate_chain
 from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import ResourceExhaustedError
 from graphexec.framework.current import Effect
@@ -24,7 +26,7 @@ from graphexec.limits import limit_memory
 from graphexec.runtime.events import Watch, reporting
 from graphexec.runtime.lanes import Pacer
 from graphexec.runtime.region import Region
-from graphexec.runtime.scheduler import Schedule, Unit, run_node
+from graphexec.runtime.scheduler import Schedule, Unit, blame, run_node
 from graphexec.runtime.step import Host
 
 MAX_RECURSION = 1000
@@ -43,6 +45,7 @@ class Plan:
         self.finished = self.recursive = False
         self.regions: list[Region] = []
         self.callees: list[Any] = []
+        self._chains: list[Generated] = []
         self._schedule: Schedule | None = None
 
     def finish(self, program: Program, host: Host) -> None:
@@ -62,10 +65,14 @@ class Plan:
 
     def _unit(self, part: Program, host: Host) -> Unit:
         first = part.operations[0]
-        if first.awaits or not host.options.fuse:
-            return Unit(partial(run_node, first, Pacer([first])), first.inputs, first.outputs)
-        self.regions.append(Region(part, host))
-        return Unit(self.regions[-1].run_async, part.arguments, part.results)
+        if not host.options.fuse:
+            pacer = Pacer([first])
+            return Unit(lambda inputs, _: run_node(first, pacer, inputs), first.inputs, first.outputs)
+        if first.awaits:
+            self._chains.append(generate_chain(part, blame))
+            return Unit(self._chains[-1].function, part.arguments, part.results)
+        self.regions.append(region := Region(part, host))
+        return Unit(lambda inputs, _: region.run_async(inputs), part.arguments, part.results)
 
     async def __call__(self, *inputs: Any) -> Sequence[Any]:
         if self._schedule is None:
@@ -95,7 +102,8 @@ class Plan:
     def _explain_alone(self) -> str:
         title = f"Function {self.name!r}" if self.name else "The step"
         how = f"{len(self._schedule.units)} coroutines" if self._schedule else "one region"
-        return "\n\n".join([f"{title} runs as {how}.", *(region.explain() for region in self.regions)])
+        parts = [*(chain.source for chain in self._chains), *(region.explain() for region in self.regions)]
+        return "\n\n".join([f"{title} runs as {how}.", *parts])
 
 
 class Planner:
@@ -130,9 +138,14 @@ class Planner:
                 self._kernels[function.name and function],
                 self.graph.producer,
             )
-            observe = partial(reporting, watch=watch) if watch else None
+            observe = partial(_observe, watch=watch)
             program = compile_function(function, self.graph.library, binder, observe, self.host.options.fuse)
             plans[function].finish(program, self.host)
         elif not plans[function].finished:
             plans[function].recursive = True
         return plans[function]
+
+
+def _observe(program: Program, watch: Watch | None) -> Program:
+    program = bind_python_calls(program)
+    return reporting(program, watch) if watch else program

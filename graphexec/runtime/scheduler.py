@@ -1,38 +1,35 @@
 """Run a program as coroutines, each starting when its inputs are ready.
 
-A unit is one node or one region. Whoever finishes a unit's last dependency runs it: the first such
-unit in place, any others as new tasks, so a chain costs no task at all. A value is dropped when its
-last reader has taken it. If a unit fails the others are cancelled and awaited, and its error comes out.
+A unit is one node, a region of synchronous nodes, or a chain of awaiting ones. Whoever finishes a unit's
+last dependency runs it: the first such unit in place, any others as new tasks, so tasks start only at
+forks. A value is dropped when its last reader has taken it. If a unit fails the others are cancelled and
+awaited, and its error comes out.
 """
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphexec.compiler.partition import Dependencies
 from graphexec.compiler.program import Program
+from graphexec.compiler.python_source import Pace
 from graphexec.errors import CancelledError
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
 from graphexec.runtime.lanes import BUDGET_SECONDS, Pacer
-from graphexec.runtime.loops import uninterrupted
+from graphexec.runtime.loops import cancel_and_wait
 
 
 async def run_node(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) -> Sequence[Any]:
     """The coroutine for a node: compute its outputs, and put its name to any failure."""
     try:
         return await compute(operation, pacer, inputs)
-    except Exception as error:
-        raise operation.blame(error, inputs)  # noqa: B904  (blame sets the cause)
-    except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) is None or task.cancelling():
-            raise
-        raise operation.blame(CancelledError("it awaited something that was cancelled")) from error
+    except (Exception, asyncio.CancelledError) as error:
+        raise blame(operation, error, inputs)  # noqa: B904  (blame sets the cause)
 
 
 def compute(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) -> Awaitable[Sequence[Any]]:
@@ -42,28 +39,57 @@ def compute(operation: Operation, pacer: Pacer, inputs: Sequence[Any]) -> Awaita
     return pacer.run(lambda: operation.call(inputs), inputs)
 
 
-@dataclass(frozen=True)
-class Unit:
-    run: Callable[[Sequence[Any]], Awaitable[Sequence[Any]]]
+def blame(operation: Operation, error: BaseException, inputs: Sequence[Any]) -> BaseException:
+    """Return what the caller should see for an exception that came out of an operation."""
+    if isinstance(error, Exception):
+        return operation.blame(error, inputs)
+    if (task := asyncio.current_task()) is None or task.cancelling():
+        return error
+    stray = CancelledError("it awaited something that was cancelled")
+    stray.__cause__ = error
+    return operation.blame(stray)
+
+
+class Unit(NamedTuple):
+    run: Callable[[list[Any], Pace], Awaitable[Sequence[Any]]]
     inputs: tuple[Output, ...]
     outputs: tuple[Output, ...]
 
 
 class Schedule:
-    """What every run of a program's units has in common."""
+    """What every run of a program's units has in common. Each value has a numbered slot."""
 
     def __init__(self, program: Program, units: Sequence[Unit], order: Dependencies) -> None:
-        self.program, self.units = program, units
+        self.units = units
         self.successors = [list(order.successors(index)) for index in range(len(units))]
         self.waits_for = [order.in_degree(index) for index in range(len(units))]
         self.first = [index for index, count in enumerate(self.waits_for) if not count]
         self.forks = any(len(ready) > 1 for ready in [self.first, *self.successors])
-        self.readers = Counter([*program.results, *(tensor for unit in units for tensor in unit.inputs)])
+
+        tensors = [*program.arguments, *program.constants, *(made for unit in units for made in unit.outputs)]
+        slots = {tensor: slot for slot, tensor in enumerate(tensors)}
+        self.reads = [[slots[tensor] for tensor in unit.inputs] for unit in units]
+        self.results = [slots[tensor] for tensor in program.results]
+        self.readers = [0] * len(tensors)
+        for slot in itertools.chain(self.results, *self.reads):
+            self.readers[slot] += 1
+        self.writes = [
+            [(port, slots[tensor]) for port, tensor in enumerate(unit.outputs) if self.readers[slots[tensor]]]
+            for unit in units
+        ]
+        self.beyond_arguments = [
+            program.constants.get(tensor) for tensor in tensors[len(program.arguments) :]
+        ]
 
     async def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         dispatch = _Dispatch(self, inputs)
-        await dispatch.run()
-        return dispatch.take(self.program.results)
+        if self.forks:
+            await dispatch.in_tasks()
+        elif self.first:
+            await dispatch.follow(self.first[0])
+        if dispatch.failure is not None:
+            raise dispatch.failure
+        return [dispatch.values[slot] for slot in self.results]
 
 
 class _Dispatch:
@@ -71,75 +97,69 @@ class _Dispatch:
 
     def __init__(self, schedule: Schedule, inputs: Sequence[Any]) -> None:
         self.schedule = schedule
-        self.values = dict(schedule.program.constants)
-        self.values.update(zip(schedule.program.arguments, inputs, strict=True))
-        self.readers = dict(schedule.readers)
-        self.waits_for = list(schedule.waits_for)
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.values = [*inputs, *schedule.beyond_arguments]
+        self.readers = schedule.readers.copy()
+        self.waits_for = schedule.waits_for.copy()
+        self.tasks: list[asyncio.Task[None]] = []
+        self.finished = 0
         self.stopping = False
         self.failure: BaseException | None = None
+        self.pause_at = time.perf_counter() + BUDGET_SECONDS
 
-    async def run(self) -> None:
-        if not self.schedule.forks:
-            return await self.follow(self.schedule.first)
-        self.ended = asyncio.Event()
-        for index in self.schedule.first:
-            self.fork(index)
+    async def in_tasks(self) -> None:
+        self.loop, self.ended = asyncio.get_running_loop(), asyncio.Event()
+        self.fork(self.schedule.first)
         try:
             await self.ended.wait()
         finally:
-            await self.stop()
-        if self.failure is not None:
-            raise self.failure
-        return None
+            self.stopping = True
+            if self.finished < len(self.tasks):
+                await cancel_and_wait(self.tasks)
 
-    def fork(self, index: int) -> None:
-        task = asyncio.create_task(self.follow([index]))
-        self.tasks.add(task)
-        task.add_done_callback(self.join)
+    def fork(self, ready: Sequence[int]) -> None:
+        self.tasks += [self.loop.create_task(self.follow(index)) for index in ready]
 
-    def join(self, task: asyncio.Task[None]) -> None:
-        self.tasks.remove(task)
-        error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if error is not None and not self.stopping:
-            self.failure, self.stopping = error, True
-        if self.stopping or not self.tasks:
+    async def follow(self, index: int) -> None:
+        """Run a unit, then whatever that makes ready."""
+        schedule, values = self.schedule, self.values
+        try:
+            while not self.stopping:
+                outputs = await schedule.units[index].run(self.take(schedule.reads[index]), self)
+                for port, slot in schedule.writes[index]:
+                    values[slot] = outputs[port]
+                del outputs
+                if self.stopping or not (ready := self.released_by(index)):
+                    break
+                index = ready[0]
+                self.fork(ready[1:])
+                await self.breathe()
+        except BaseException as error:
+            if not self.stopping:
+                self.failure, self.stopping = error, True
+        # A done callback could do this, for the price of a second trip through the event loop.
+        self.finished += 1
+        if self.tasks and (self.stopping or self.finished == len(self.tasks)):
             self.ended.set()
 
-    async def stop(self) -> None:
-        self.stopping = True
-        for task in self.tasks:
-            task.cancel()
-        if self.tasks:
-            await uninterrupted(asyncio.wait(list(self.tasks)))
-
-    async def follow(self, ready: list[int]) -> None:
-        """Run a unit, then whatever that makes ready."""
-        pause_at = time.perf_counter() + BUDGET_SECONDS
-        while ready and not self.stopping:
-            if time.perf_counter() > pause_at:  # Brief units never suspend, and a chain of them adds up.
-                await asyncio.sleep(0)
-                pause_at = time.perf_counter() + BUDGET_SECONDS
-            index, *others = ready
-            for other in others:
-                self.fork(other)
-            unit = self.schedule.units[index]
-            self.give(unit.outputs, await unit.run(self.take(unit.inputs)))
-            ready = self.released_by(index)
+    async def breathe(self) -> None:
+        """Let other tasks run, if it is time. Brief units never suspend, and many of them add up."""
+        if time.perf_counter() > self.pause_at:
+            await asyncio.sleep(0)
+            self.pause_at = time.perf_counter() + BUDGET_SECONDS
 
     def released_by(self, index: int) -> list[int]:
+        ready = []
         for successor in self.schedule.successors[index]:
             self.waits_for[successor] -= 1
-        return [successor for successor in self.schedule.successors[index] if not self.waits_for[successor]]
+            if not self.waits_for[successor]:
+                ready.append(successor)
+        return ready
 
-    def give(self, tensors: Sequence[Output], values: Sequence[Any]) -> None:
-        for tensor, value in zip(tensors, values, strict=True):
-            if tensor in self.readers:
-                self.values[tensor] = value
-
-    def take(self, tensors: Sequence[Output]) -> list[Any]:
+    def take(self, slots: Sequence[int]) -> list[Any]:
         taken = []
-        for tensor in tensors:
-            self.readers[tensor] -= 1
-            taken.append(self.values[tensor] if self.readers[tensor] else self.values.pop(tensor))
+        for slot in slots:
+            taken.append(self.values[slot])
+            self.readers[slot] -= 1
+            if not self.readers[slot]:
+                self.values[slot] = None
         return taken

@@ -1,0 +1,55 @@
+"""The ops through which a composed graph holds Python objects and awaits Python functions.
+
+Such a node has the object, or the function that is its kernel, in its `_python` attr. No file can give
+that attr a PythonValue, so these ops run nothing for a graph that was loaded.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from graphexec.compiler.program import Program
+from graphexec.errors import PermissionDeniedError
+from graphexec.framework.current import Effect
+from graphexec.framework.operation import Operation
+from graphexec.framework.registry import register_kernel
+from graphexec.graph.attrs import PythonValue
+from graphexec.graph.op_table import register_op
+
+PYTHON = "_python"
+
+# Each op, with its func attrs. Its function takes the inputs by position and those by keyword, and returns
+# an awaitable: of the one output, or of a sequence of any other number.
+_CALLS = {"PyCall": (), "PyMap": ("body",), "PyCatch": ("body", "handler")}
+
+register_op("PyConst", outputs=["value: dtype"], attrs=["dtype: type"])
+for _op, _functions in _CALLS.items():
+    _attrs = ["Tin: list(type)", "Tout: list(type)", *(f"{name}: func" for name in _functions)]
+    register_op(_op, inputs=["inputs: Tin"], outputs=["outputs: Tout"], attrs=_attrs, stateful=True)
+
+
+@register_kernel("PyConst", *_CALLS)
+def _refuse(*inputs: Any) -> None:
+    raise PermissionDeniedError("only a graph that was composed in this process can run Python")
+
+
+def bind_python_calls(program: Program) -> Program:
+    """Give each such node its own function for a kernel, so that calling it costs one await."""
+    return program.with_operations(map(_bound, program.operations))
+
+
+def _bound(operation: Operation) -> Operation:
+    op = operation.node.op
+    if not (op == "PyConst" or op in _CALLS):
+        return operation
+    if not isinstance(held := operation.node.attrs.get(PYTHON), PythonValue):
+        return operation
+    if op == "PyConst":
+        return operation.running(lambda: [held.value], effect=Effect.PURE, trusted=True)
+    direct = operation.running(held.value, awaits=True)
+    return replace(
+        direct,
+        keywords=dict(zip(_CALLS[op], operation.callees, strict=True)),
+        output_layout=(0,) if len(direct.outputs) == 1 else direct.output_layout,
+    )
