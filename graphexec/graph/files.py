@@ -1,16 +1,33 @@
-"""Writing a message to disk without losing anything."""
+"""Writing to disk without losing anything, and saying why the disk refused."""
 
 from __future__ import annotations
 
+import errno
 import os
-import secrets
-import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from google.protobuf import text_format
 
-from graphexec.errors import InvalidArgumentError
+from graphexec.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    PathNotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+)
 from graphexec.graph import proto
+
+_STATUSES: dict[int | None, type[OpError]] = {
+    errno.EACCES: PermissionDeniedError,
+    errno.EPERM: PermissionDeniedError,
+    errno.EROFS: PermissionDeniedError,
+    errno.ENAMETOOLONG: InvalidArgumentError,
+    errno.ENOSPC: ResourceExhaustedError,
+    errno.EDQUOT: ResourceExhaustedError,
+}
 
 
 def to_text(message: proto.Message) -> bytes:
@@ -24,16 +41,43 @@ def to_text(message: proto.Message) -> bytes:
     return text_format.MessageToString(message).encode()
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    path = Path(path).resolve()
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+@contextmanager
+def reporting(action: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn the operating system's refusal to read or write a file into an OpError."""
+    name = f"{os.fspath(path)!r:.300}"
     try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OpError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        raise PathNotFoundError(
+            f"there is no {'file at' if action == 'read' else 'folder for'} {name}"
+        ) from None
+    except OSError as error:
+        status = _STATUSES.get(error.errno, FailedPreconditionError)
+        raise status(f"cannot {action} {name}: {error.strerror}") from None
+    except MemoryError:
+        raise ResourceExhaustedError(f"there is not enough memory to {action} {name}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft's path. If the block succeeds, the draft takes the place of `path` in one move."""
+    draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+    with reporting("write", path):
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: str | os.PathLike[str], chunks: Iterable[bytes], like: Path | None = None) -> None:
+    """Write a file whole or not at all. It gets the permissions of `like`, or of the file it replaces."""
+    path = Path(path)
+    with replacing(path) as draft, draft.open("xb") as file:
+        if (like := like or path).exists():
+            draft.chmod(like.stat().st_mode)
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())

@@ -5,32 +5,22 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from typing import Any
 
 from graphexec.errors import NotFoundError, UnimplementedError, did_you_mean
-from graphexec.graph import dag, dtypes, files, proto, shapes
+from graphexec.graph import dag, files, proto
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
+from graphexec.graph.model import Model
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import checked_attr, flat_dtypes
-from graphexec.graph.shapes import PartialShape
+from graphexec.graph.specs import SignatureSpec
+from graphexec.graph.specs import TensorSpec as TensorSpec
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 # Up to this GraphDef version, a placeholder's shape could not tell a scalar from "unknown".
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """What is known of a tensor before anything runs."""
-
-    name: str
-    dtype: DType
-    shape: PartialShape = None
-
-    def __str__(self) -> str:
-        return dtypes.name_of(self.dtype) + shapes.describe(self.shape)
 
 
 class NodeNotFoundError(NotFoundError, KeyError):
@@ -41,6 +31,7 @@ class Graph:
     """An immutable dataflow graph. `graph["name"]` is a Node, and iterating gives every Node.
 
     `header` is a GraphDef that holds all but the nodes: the library, versions and unknown fields.
+    `model` is what was loaded with it, such as weights and assets.
     """
 
     def __init__(self, nodes: Iterable[Node] = (), header: proto.Message = None) -> None:
@@ -49,7 +40,7 @@ class Graph:
         self.order = tuple(dag.ordered(self.dag))
         self.library = Library(self._header.library.function)
         self.producer: int = self._header.versions.producer
-        self.signatures: Mapping[str, object] = {}
+        self.model = Model()
 
     def __getitem__(self, name: str) -> Node:
         if name not in self.dag:
@@ -68,6 +59,18 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self)} nodes, {len(self.library)} functions>"
+
+    def __copy__(self) -> Graph:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.to_bytes(),), {"model": self.model}
+
+    @property
+    def signatures(self) -> Mapping[str, SignatureSpec]:
+        return self.model.signatures
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -135,6 +138,15 @@ class Graph:
         return bytes(self.to_proto().SerializeToString(deterministic=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a GraphDef, as text if the name ends in .pbtxt. A failure leaves an earlier file whole."""
+        """Write a GraphDef, as text if the name ends in .pbtxt. A failure leaves an earlier file whole.
+
+        A GraphDef holds no variables' values; `Session.save` writes those.
+        """
         as_text = os.fspath(path).endswith(".pbtxt")
-        files.write_atomically(path, files.to_text(self.to_proto()) if as_text else self.to_bytes())
+        files.write_atomically(
+            os.path.realpath(path), [files.to_text(self.to_proto()) if as_text else self.to_bytes()]
+        )
+
+
+def _unpickle(content: bytes) -> Graph:
+    return Graph.from_proto(proto.GraphDef.FromString(content))

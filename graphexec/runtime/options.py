@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.formats.access import AllowFiles
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Options:
     native: bool | None
     threads: int | None
     device: str | None
-    allow_files: bool
+    allow_files: AllowFiles
     memory_limit: int
 
     def __post_init__(self) -> None:

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import graphexec.kernels  # noqa: F401  (registers them)
 from graphexec.compiler.cut import cut, expose
 from graphexec.errors import InvalidArgumentError
+from graphexec.formats import bundle
+from graphexec.formats.access import Access, AllowFiles, PathLike
+from graphexec.formats.checkpoints import load_checkpoint
 from graphexec.formats.load import load
+from graphexec.formats.objects import SavedObjects
+from graphexec.formats.saver import with_saver
+from graphexec.framework.file_system import FileSystem
 from graphexec.framework.resources import ResourceMgr
 from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.graph.node import Output
-from graphexec.limits import DEFAULT_MEMORY_LIMIT
+from graphexec.graph.weights import Weights
+from graphexec.limits import DEFAULT_MEMORY_LIMIT, limit_memory
 from graphexec.runtime.call import BoundStep, Call
 from graphexec.runtime.events import Stream, Watch
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import uninterrupted
 from graphexec.runtime.options import Options
 from graphexec.runtime.plan import Planner
+from graphexec.runtime.saved_function import SavedFunction
+from graphexec.runtime.signature import Entries, Pack, Signature
 from graphexec.runtime.step import Host, close_awaiting, close_blocking
 
 Fetches: TypeAlias = str | Sequence[str] | Mapping[Any, str]
@@ -30,29 +41,17 @@ MAX_CACHED_PLANS = 256
 _NO_FEEDS: Mapping[str, Any] = {}
 
 
-class _Request(NamedTuple):
-    """What a step is asked for. `form` is str, list or tuple, or the keys of a dict of fetches."""
-
-    form: Any
-    fetches: tuple[str, ...]
-    feeds: tuple[str, ...]
-    targets: tuple[str, ...]
-
-    def names(self) -> list[str]:
-        names = [*self.fetches, *self.feeds, *self.targets]
-        if strays := [name for name in names if not isinstance(name, str)]:
-            raise InvalidArgumentError(f"fetches, feeds and targets are given by name, not as {strays[0]!r}")
-        return names
-
-
 class Session:
     """Runs steps of a graph, from any number of coroutines, threads and event loops at once.
+
+    Opening one restores the model's variables and tables, into state that is this session's alone.
 
     fuse: False runs each node as its own coroutine, with no rewrites and no machine code.
     native: None compiles what is hot in the background, True compiles at the first call with each
         shape, and False leaves everything to NumPy.
     threads: the most cores that one step may use; by default, all that the process may.
-    allow_files: whether the graph may read outside its own folder, and write.
+    allow_files: True, or some folders, where the graph may read and write. By default it reads only
+        in its own folder, and writes nowhere.
     memory_limit: the most bytes that one array may take; by default, half of the machine's memory.
     """
 
@@ -64,7 +63,7 @@ class Session:
         native: bool | None = None,
         threads: int | None = None,
         device: str | None = None,
-        allow_files: bool = False,
+        allow_files: AllowFiles = False,
         memory_limit: int | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
@@ -76,15 +75,107 @@ class Session:
         self._host = Host(Options(fuse, native, threads, device, allow_files, limit))
         self._planner = Planner(graph, self._host)
         self._calls: dict[tuple[Any, ...], Call] = {}
+        self._files = FileSystem(Access.of(graph.model.folders, allow_files), graph.model.files)
+        self._files.install(self.resources)
+        try:
+            self._initialize()
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
-    async def open(cls, source: Any, **options: Any) -> Self:
+    async def open(
+        cls,
+        source: Any,
+        *,
+        tags: str | Iterable[str] | None = None,
+        checkpoint: PathLike | None = None,
+        **options: Any,
+    ) -> Self:
         """Load a graph and open a session on it, without holding up the event loop."""
-        return await on_worker(lambda: cls(source if isinstance(source, Graph) else load(source), **options))
+        opened: list[Self] = []
+
+        def work() -> None:
+            graph = source
+            if not isinstance(source, Graph) or tags is not None or checkpoint is not None:
+                with limit_memory(options.get("memory_limit") or DEFAULT_MEMORY_LIMIT):
+                    graph = load(
+                        source,
+                        tags=tags,
+                        checkpoint=checkpoint,
+                        allow_files=options.get("allow_files", False),
+                    )
+            opened.append(cls(graph, **options))
+
+        try:
+            await on_worker(work)
+        except asyncio.CancelledError:
+            if opened:
+                await opened[0].aclose()
+            raise
+        return opened[0]
+
+    def _initialize(self) -> None:
+        model = self.graph.model
+        if model.weights is not None:
+            self._run_saver("restore", model.weights)
+        if targets := [name for name in model.init_targets if not _does_nothing(self.graph, name)]:
+            self._run_once(self.graph, {}, targets)
+
+    def _run_saver(self, action: Literal["save", "restore"], weights: Weights) -> None:
+        graph, saver = with_saver(self.graph)
+        with self._files.mounting(weights) as name:
+            self._run_once(graph, {saver.filename: name}, [getattr(saver, action)])
+
+    def _run_once(self, graph: Graph, feeds: dict[str, Any], targets: Sequence[str]) -> None:
+        """Run a step of the model's own, with its assets' paths, and keep no plan."""
+        feeds = {asset.tensor: os.fsencode(asset.path) for asset in graph.model.assets} | feeds
+        self._new_call(graph, list(feeds), (), targets, tuple).run_sync(list(feeds.values()))
 
     @property
     def resources(self) -> ResourceMgr:
         return self._host.resources
+
+    @cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        """A SavedModel's signatures, by name."""
+        entries = {name: Signature(name, self.graph, self._new_call) for name in self.graph.signatures}
+        return Entries("signature", entries, "Use session.functions, or name tensors in session.run.")
+
+    @cached_property
+    def functions(self) -> Mapping[str, SavedFunction]:
+        """A TF2 SavedModel's tf.functions, by their path from its root, such as "__call__"."""
+        objects = SavedObjects(self.graph)
+        found = objects.functions().items()
+        entries = {path: SavedFunction(path, objects, number, self._new_call) for path, number in found}
+        return Entries("function", entries, "Use session.signatures, or name tensors in session.run.")
+
+    def save(self, prefix: PathLike) -> None:
+        """Write the variables and tables as a TensorFlow checkpoint: PREFIX.index and PREFIX.data-*.
+
+        However it is stopped, an earlier checkpoint of that name stays whole until this one is.
+        """
+        if not os.path.basename(prefix) or os.path.isdir(prefix):
+            example = os.path.join(prefix, "model")
+            raise InvalidArgumentError(
+                f"a checkpoint is named by a prefix such as {example!r}, not by a folder"
+            )
+        self._run_saver("save", weights := Weights())
+        bundle.write(os.fspath(prefix), weights)
+
+    def restore(self, checkpoint: PathLike) -> None:
+        """Replace the variables and tables with a checkpoint's, named by its prefix, a file or a folder."""
+        with limit_memory(self._host.options.memory_limit):
+            weights = load_checkpoint(checkpoint, allow_files=self._host.options.allow_files)
+        self._run_saver("restore", weights)
+
+    async def asave(self, prefix: PathLike) -> None:
+        """As `save`, off the event loop. Once it has begun, cancelling waits for it to end."""
+        await on_worker(lambda: self.save(prefix))
+
+    async def arestore(self, checkpoint: PathLike) -> None:
+        """As `restore`, off the event loop. Once it has begun, cancelling waits for it to end."""
+        await on_worker(lambda: self.restore(checkpoint))
 
     async def run(
         self,
@@ -145,24 +236,29 @@ class Session:
         try:
             return self._calls.get(key)
         except TypeError:  # Something in it is unhashable, and so is no name.
-            _Request(*key).names()
+            _checked([name for names in key[1:] for name in names])
             raise
 
     def _plan(self, key: tuple[Any, ...]) -> Call:
-        self._host.check_open()
         with self._planner.lock:
             if key not in self._calls:
                 if len(self._calls) >= MAX_CACHED_PLANS:
                     del self._calls[next(iter(self._calls))]
-                self._calls[key] = self._new_call(_Request(*key))
+                form, fetches, feeds, targets = key
+                self._calls[key] = self._new_call(self.graph, feeds, fetches, targets, _packer(form))
             return self._calls[key]
 
-    def _new_call(self, request: _Request) -> Call:
-        graph = expose(self.graph, [Output.parse(name).node for name in request.names()])
-        feeds = [_spec(graph, name) for name in request.feeds]
-        targets = [Output.parse(name).node for name in request.targets]
-        step = cut(graph, feeds, [_fetched(graph, name) for name in request.fetches], targets)
-        return Call(self._planner, step, feeds, _packer(request.form))
+    def _new_call(
+        self, graph: Graph, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], pack: Pack
+    ) -> Call:
+        """Plan a step of the session's graph, or of one that has nodes added to it."""
+        self._host.check_open()
+        graph = expose(graph, [Output.parse(name).node for name in _checked([*fetches, *feeds, *targets])])
+        specs = [_spec(graph, name) for name in feeds]
+        nodes = [Output.parse(name).node for name in targets]
+        return Call(
+            self._planner, cut(graph, specs, [_fetched(graph, name) for name in fetches], nodes), specs, pack
+        )
 
     def close(self) -> None:
         """Cancel the steps that are running. The session's resources close when the last has ended."""
@@ -209,8 +305,18 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def _checked(names: list[str]) -> list[str]:
+    if strays := [name for name in names if not isinstance(name, str)]:
+        raise InvalidArgumentError(f"fetches, feeds and targets are given by name, not as {strays[0]!r}")
+    return names
+
+
+def _does_nothing(graph: Graph, name: str) -> bool:
+    return name in graph and graph[name].op == "NoOp" and not graph[name].predecessors
+
+
 def _request(fetches: Fetches, feeds: Iterable[str], targets: Iterable[str]) -> tuple[Any, ...]:
-    """Return the fields of a _Request, as a plain tuple because that is quicker to make."""
+    """Return the form of the results (str, list, tuple or a dict's keys), and the three lists of names."""
     if isinstance(fetches, str):
         return str, (fetches,), tuple(feeds), _names(targets)
     if isinstance(fetches, list | tuple):
@@ -220,7 +326,7 @@ def _request(fetches: Fetches, feeds: Iterable[str], targets: Iterable[str]) -> 
     raise InvalidArgumentError(f"fetches are a name, a list or a dict of names, not {type(fetches).__name__}")
 
 
-def _packer(form: Any) -> Callable[[Sequence[Any]], Any]:
+def _packer(form: Any) -> Pack:
     if isinstance(form, tuple):
         return lambda results: dict(zip(form, results, strict=True))
     return itemgetter(0) if form is str else form

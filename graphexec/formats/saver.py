@@ -1,0 +1,103 @@
+"""Give a graph the nodes that save and restore its state, unless it came with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from graphexec.errors import FailedPreconditionError
+from graphexec.graph import dtypes, tensors
+from graphexec.graph.dtypes import DType
+from graphexec.graph.graph import Graph
+from graphexec.graph.model import Saver
+from graphexec.graph.node import Node, Output
+
+_VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
+_TABLES = tuple(
+    f"Mutable{kind}{version}"
+    for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
+    for version in ("", "V2")
+)
+# What tf.train.Saver calls its nodes. A GraphDef keeps them, but no note of them.
+_CONVENTIONAL = Saver("save/Const", "save/control_dependency", "save/restore_all")
+_OURS = Saver("_saver/filename", "_saver/save", "_saver/restore")
+
+
+def has_state(graph: Graph) -> bool:
+    return any(node.op in _VARIABLES + _TABLES for node in graph)
+
+
+def with_saver(graph: Graph) -> tuple[Graph, Saver]:
+    """Return the graph and its saver. One made here names each tensor after its node, as TF1 does."""
+    if graph.model.saver is not None:
+        return graph, graph.model.saver
+    if not has_state(graph):
+        raise FailedPreconditionError("the graph has no variables or mutable tables to save or restore")
+    if all(name in graph for name in _CONVENTIONAL):
+        return graph, _CONVENTIONAL
+    return graph.with_nodes([*graph, *_saver_nodes(graph)]), _OURS
+
+
+def _saver_nodes(graph: Graph) -> Iterator[Node]:
+    keys: list[str] = []
+    types: list[DType] = []
+    values: list[Output] = []
+    writes: list[str] = []
+    for node in _holders(graph):
+        parts = _parts(node)
+        restored = (Output("_saver/tensors", len(keys) + port) for port in range(len(parts)))
+        read_op, read_attrs, write_op, write_attrs = _accessors(node)
+        yield (read := Node(f"_saver/read/{node.name}", read_op, (Output(node.name),), read_attrs))
+        yield (
+            write := Node(f"_saver/write/{node.name}", write_op, (Output(node.name), *restored), write_attrs)
+        )
+        keys += [node.name + suffix for suffix in parts]
+        types += parts.values()
+        values += [Output(read.name, port) for port in range(len(parts))]
+        writes.append(write.name)
+    yield Node(_OURS.filename, "Placeholder", attrs={"dtype": dtypes.STRING})
+    yield string_constant("_saver/names", keys)
+    yield string_constant("_saver/slices", [""] * len(keys))
+    where = tuple(map(Output, (_OURS.filename, "_saver/names", "_saver/slices")))
+    yield Node(_OURS.save, "SaveV2", (*where, *values), {"dtypes": tuple(types)})
+    yield Node("_saver/tensors", "RestoreV2", where, {"dtypes": tuple(types)})
+    yield Node(_OURS.restore, "NoOp", control_inputs=tuple(writes))
+
+
+def _holders(graph: Graph) -> list[Node]:
+    """Return one node for each variable and table, though several may share it."""
+    by_resource: dict[tuple[str, str, str], Node] = {}
+    for node in graph:
+        if node.op in _VARIABLES + _TABLES:
+            by_resource.setdefault(
+                (node.op, node.attr("container"), node.attr("shared_name") or node.name), node
+            )
+    return list(by_resource.values())
+
+
+def _parts(node: Node) -> dict[str, DType]:
+    if node.op in _VARIABLES:
+        return {"": node.attr("dtype")}
+    return {"-keys": node.attr("key_dtype"), "-values": node.attr("value_dtype")}
+
+
+def _accessors(node: Node) -> tuple[str, dict[str, Any], str, dict[str, Any]]:
+    """Return the op and attrs that read a node's state, then those that replace it."""
+    match node.op, *_parts(node).values():
+        case "VarHandleOp", dtype:
+            return (
+                "ReadVariableOp",
+                {"dtype": dtype},
+                "AssignVariableOp",
+                {"dtype": dtype, "validate_shape": True},
+            )
+        case _, dtype:
+            return "Identity", {"T": dtype}, "Assign", {"T": dtype}
+    key, value = _parts(node).values()
+    version = "V2" * node.op.endswith("V2")
+    exported, imported = {"Tkeys": key, "Tvalues": value}, {"Tin": key, "Tout": value}
+    return f"LookupTableExport{version}", exported, f"LookupTableImport{version}", imported
+
+
+def string_constant(name: str, items: Any) -> Node:
+    return Node(name, "Const", attrs={"value": tensors.convert(items, dtypes.STRING), "dtype": dtypes.STRING})

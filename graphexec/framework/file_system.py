@@ -1,0 +1,57 @@
+"""Files, as a session's kernels see them: what came with the model, and the disk as far as it is allowed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+
+from graphexec.formats import checkpoints
+from graphexec.formats.access import Access
+from graphexec.framework.current import current_lane, current_step
+from graphexec.framework.resources import Resource, ResourceMgr
+from graphexec.graph.weights import Weights
+
+_CONTAINER, _NAME = "_session", "files"  # No graph can name a container that starts with "_".
+
+
+class FileSystem(Resource):
+    """`loaded` holds the files that were read with the model. By default nothing on disk is allowed."""
+
+    def __init__(self, access: Access | None = None, loaded: Mapping[str, bytes] | None = None) -> None:
+        self.access, self.loaded = access or Access(), loaded or {}
+        self._mounts: dict[str, Weights] = {}
+
+    def install(self, resources: ResourceMgr) -> None:
+        resources.container(_CONTAINER).create(FileSystem, _NAME, self)
+
+    def read(self, path: str) -> bytes:
+        return self.loaded[path] if path in self.loaded else self.access.read(path)
+
+    def checkpoint(self, prefix: str, names: Container[str]) -> Weights:
+        """Return a checkpoint that holds these tensors, if it has them."""
+        mounted = self.mounted(prefix)
+        return checkpoints.read(prefix, self.access, names) if mounted is None else mounted
+
+    @contextmanager
+    def mounting(self, weights: Weights) -> Iterator[str]:
+        """Yield a name under which a saver's ops read and write `weights`, and never touch the disk."""
+        name = f"mounted-{os.urandom(16).hex()}"
+        self._mounts[name] = weights
+        try:
+            yield name
+        finally:
+            del self._mounts[name]
+
+    def mounted(self, prefix: str) -> Weights | None:
+        """A saver adds suffixes to the name that it is given, for its drafts and shards."""
+        return next(
+            (weights for name, weights in self._mounts.copy().items() if prefix.startswith(name)), None
+        )
+
+
+def file_system() -> FileSystem:
+    """Return the running step's files. A disk may be slow, so the work first leaves the event loop."""
+    if (lane := current_lane.get(None)) is not None:
+        lane.expect_delay()
+    return current_step.get().resources.lookup_or_create(FileSystem, _NAME, FileSystem, _CONTAINER)

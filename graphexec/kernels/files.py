@@ -1,0 +1,180 @@
+"""Reading and writing files and checkpoints, as far as the session allows."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.formats import bundle
+from graphexec.formats.access import Access
+from graphexec.framework.current import Effect, poll
+from graphexec.framework.file_system import file_system
+from graphexec.framework.op_kernel import NodeContext
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph import files, shapes
+from graphexec.graph.dtypes import DType, describe, name_of
+from graphexec.graph.weights import Extent, Shape, Weights, lies_in, whole
+from graphexec.kernels.rules import scalar
+
+
+def text_of(tensor: Tensor, role: str) -> bytes:
+    if tensor.ndim:
+        raise InvalidArgumentError(f"the {role} must be a scalar, but is {describe(tensor)}")
+    return bytes(tensor.item())
+
+
+def path_of(tensor: Tensor) -> str:
+    return os.fsdecode(text_of(tensor, "file's name"))
+
+
+@kernel("ReadFile", effect=Effect.READS)
+def read_file(filename: Tensor) -> Tensor:
+    return np.array(file_system().read(path_of(filename)), object)
+
+
+@kernel("WriteFile", effect=Effect.WRITES)
+def write_file(filename: Tensor, contents: Tensor) -> None:
+    content = text_of(contents, "contents")
+    place = file_system().access.writable(path_of(filename))
+    with files.reporting("write", place):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(content)
+
+
+@kernel("MatchingFiles", effect=Effect.READS)
+def matching_files(patterns: Tensor) -> Tensor:
+    if patterns.ndim > 1:
+        raise InvalidArgumentError(f"the patterns must be a scalar or a vector, but are {describe(patterns)}")
+    access = file_system().access
+    found = (path for pattern in patterns.flat for path in _matches(os.fsdecode(pattern), access))
+    return np.array(sorted(map(os.fsencode, found)), object)
+
+
+def _matches(pattern: str, access: Access) -> Iterator[str]:
+    """Match a part of the path at a time, so that each folder is cleared before it is listed."""
+    poll()
+    folder, name = os.path.split(pattern)
+    if not any(wildcard in pattern for wildcard in "*?["):
+        if pattern and access.readable(pattern).exists():
+            yield pattern
+        return
+    for parent in _matches(folder, access) if folder else [""]:
+        with suppress(OSError):  # A file, or a folder that cannot be listed, holds no match.
+            entries = fnmatch.filter(os.listdir(access.readable(parent or ".")), name.replace("[^", "[!"))
+            yield from (os.path.join(parent, entry) for entry in entries)
+
+
+@kernel("ShardedFilename")
+def sharded_filename(basename: Tensor, shard: Tensor, num_shards: Tensor) -> Tensor:
+    parts = text_of(basename, "basename"), scalar(shard, "shard"), scalar(num_shards, "num_shards")
+    return np.array(b"%s-%05d-of-%05d" % parts, object)
+
+
+@kernel("ShardedFilespec")
+def sharded_filespec(basename: Tensor, num_shards: Tensor) -> Tensor:
+    return np.array(
+        b"%s-?????-of-%05d" % (text_of(basename, "basename"), scalar(num_shards, "num_shards")), object
+    )
+
+
+@kernel("RestoreV2", effect=Effect.READS)
+def restore(prefix: Tensor, names: Tensor, slices: Tensor, *, dtypes: Sequence[DType]) -> list[Any]:
+    wanted = _listed(names, slices, dtypes)
+    weights = file_system().checkpoint(_prefix(prefix), {name for name, _, _ in wanted})
+    return [_restored(weights, *each) for each in wanted]
+
+
+@kernel("RestoreSlice", effect=Effect.READS)
+def restore_slice(pattern: Tensor, name: Tensor, part: Tensor, *, dt: DType) -> Any:
+    return restore(pattern, name, part, dtypes=[dt])[0]
+
+
+@kernel("Restore", effect=Effect.READS)
+def restore_whole(pattern: Tensor, name: Tensor, *, dt: DType) -> Any:
+    return restore_slice(pattern, name, np.array(b"", object), dt=dt)
+
+
+def _restored(weights: Weights, name: str, part: bytes, dtype: DType) -> Any:
+    stored = weights.find(name)
+    shape, extent = _parse_slice(part, stored.shape)
+    if (stored.dtype, stored.shape) != (dtype, shape):
+        raise InvalidArgumentError(
+            f"{name!r} is {name_of(stored.dtype)}{shapes.describe(stored.shape)} in {weights.origin}, "
+            f"but the graph needs {name_of(dtype)}{shapes.describe(shape)}"
+        )
+    return weights.read(name, extent)
+
+
+@kernel("SaveV2", "SaveSlices", effect=Effect.WRITES)
+def save(prefix: Tensor, names: Tensor, slices: Tensor, values: list[Tensor], *, ctx: NodeContext) -> None:
+    system, path, types = file_system(), _prefix(prefix), ctx.input_types[-len(values) :]
+    mounted = system.mounted(path)
+    weights = Weights() if mounted is None else mounted
+    for (name, part, dtype), value in zip(_listed(names, slices, types), values, strict=True):
+        if not hasattr(value, "shape"):
+            raise UnimplementedError(f"{name!r} is a {name_of(dtype)}, which cannot be saved")
+        weights.add(name, dtype, *_parse_slice(part, value.shape), np.asarray(value))
+    if mounted is None:
+        if ctx.node.op != "SaveV2":
+            raise UnimplementedError("graphexec does not write the V1 checkpoint format; use Session.save")
+        bundle.write(path, weights, system.access)
+
+
+@kernel("Save", effect=Effect.WRITES)
+def save_whole(prefix: Tensor, names: Tensor, values: list[Tensor], *, ctx: NodeContext) -> None:
+    save(prefix, names, np.full(names.shape, b"", object), values, ctx=ctx)
+
+
+@kernel("MergeV2Checkpoints", effect=Effect.WRITES)
+def merge(prefixes: Tensor, destination: Tensor, *, delete_old_dirs: bool, allow_missing_files: bool) -> None:
+    if prefixes.ndim != 1:
+        raise InvalidArgumentError(f"the prefixes must be a vector, but are {describe(prefixes)}")
+    system, path = file_system(), path_of(destination)
+    if system.mounted(path) is not None:  # Its parts went straight in.
+        return
+    parts = [os.fsdecode(prefix) for prefix in prefixes]
+    if allow_missing_files:
+        parts = [part for part in parts if system.access.readable(bundle.index_of(part)).exists()]
+    if not parts:
+        raise InvalidArgumentError("there is no checkpoint to merge")
+    bundle.merge(parts, path, system.access)
+    for folder in {os.path.dirname(part) for part in parts} if delete_old_dirs else ():
+        with suppress(OSError):  # It stays if anything else is in it.
+            system.access.writable(folder).rmdir()
+
+
+def _prefix(tensor: Tensor) -> str:
+    return path_of(tensor.reshape(()) if tensor.size == 1 else tensor)
+
+
+def _listed(names: Tensor, slices: Tensor, types: Sequence[DType]) -> list[tuple[str, bytes, DType]]:
+    if not names.size == slices.size == len(types):
+        raise InvalidArgumentError(f"{len(types)} tensors have {names.size} names and {slices.size} slices")
+    return list(
+        zip((name.decode(errors="surrogateescape") for name in names.flat), slices.flat, types, strict=True)
+    )
+
+
+def _parse_slice(text: bytes, own_shape: Shape) -> tuple[Shape, Extent]:
+    """Read "4 6 0,2:-": a shape, then a start and a length, or "-" for all, in each dimension."""
+    if not text:
+        return own_shape, whole(own_shape)
+    with suppress(ValueError):
+        *numbers, spans = text.split()
+        shape = tuple(map(int, numbers))
+        extent = tuple(_parse_span(span, size) for span, size in zip(spans.split(b":"), shape, strict=True))
+        if lies_in(extent, shape):
+            return shape, extent
+    raise InvalidArgumentError(f"{text!r} is not a shape and a slice of it, such as '4 6 0,2:-'")
+
+
+def _parse_span(text: bytes, size: int) -> range:
+    start, length = (0, size) if text == b"-" else map(int, text.split(b","))
+    return range(start, start + length)

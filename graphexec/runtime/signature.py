@@ -1,0 +1,186 @@
+"""A model's signatures, as functions from named inputs to a dict of outputs."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from graphexec.graph import dag
+from graphexec.graph.graph import Graph
+from graphexec.graph.node import Output
+from graphexec.graph.specs import SignatureSpec, TensorSpec, tensor_names
+from graphexec.runtime.call import Call, Runnable
+from graphexec.runtime.composites import put_together, take_apart
+from graphexec.runtime.lanes import on_worker
+
+T = TypeVar("T")
+Pack: TypeAlias = Callable[[Sequence[Any]], Any]
+Resolved: TypeAlias = tuple[Call, Sequence[Any]]
+
+
+class PlanCall(Protocol):
+    def __call__(
+        self, graph: Graph, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], pack: Pack
+    ) -> Call: ...
+
+
+class EntryNotFoundError(NotFoundError, KeyError):
+    """The model has no signature, or no saved function, of that name."""
+
+
+class Entries(Mapping[str, T]):
+    """A model's signatures or functions. Asking for one that it lacks says which it has."""
+
+    def __init__(self, noun: str, entries: dict[str, T], advice: str = "") -> None:
+        self._noun, self._entries, self._advice = noun, entries, advice
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._entries:
+            known = f"It has {', '.join(map(repr, self)):.400}." if self else f"It has none. {self._advice}"
+            raise EntryNotFoundError(f"the model has no {self._noun} called {name!r}. {known}")
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+
+class PlannedOnDemand(Runnable):
+    """Its arguments choose among calls, each planned at its first use, and then off the event loop."""
+
+    @abstractmethod
+    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+        """As `_resolve`, but return None where that would have to plan."""
+
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
+        return await call.run(values, self._timeout)
+
+    async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
+        await self._resolve_aside(args, kwargs)
+        return await super().warm(*args, **kwargs)
+
+    async def _resolve_aside(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+        args = [dict(arg) if type(arg) is dict else arg for arg in args]  # The caller may reuse its dict.
+        return await on_worker(lambda: self._resolve(args, kwargs), polls=False)
+
+
+class Signature(PlannedOnDemand):
+    """Takes its inputs as keywords or as one mapping, and returns a dict. A lone input may go by position.
+
+    `inputs`, `outputs`, `defaults` and `features` describe it.
+    """
+
+    def __init__(self, name: str, graph: Graph, plan: PlanCall) -> None:
+        self.name, self._graph, self._plan = name, graph, plan
+        self._spec = spec = graph.signatures[name]
+        self.inputs, self.outputs = spec.inputs, spec.outputs
+        self.defaults, self.features = spec.defaults, spec.features
+        self._keys = tuple(spec.inputs)
+        are_dense = all(isinstance(each, TensorSpec) for each in spec.inputs.values())
+        self._one_to_one = are_dense and len(set(tensor_names(spec.inputs))) == len(self._keys)
+        self._calls: dict[tuple[str, ...], Call] = {}  # by the inputs that are fed
+
+    def __repr__(self) -> str:
+        return f"<Signature {self.name}{self._spec}>"
+
+    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+        # The usual call needs one lookup. Every plan feeds the inputs that have defaults, so none is missed.
+        if not args and self._one_to_one and (call := self._calls.get(tuple(kwargs))) is not None:
+            return call, [*kwargs.values()]
+        keys, values = self._arguments(args, kwargs)
+        return (self._calls[keys], values) if keys in self._calls else None
+
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+        if resolved := self._planned(args, kwargs):
+            return resolved
+        keys, values = self._arguments(args, kwargs)
+        return self._call(keys), values
+
+    def explain(self) -> str:
+        return self._call(next(iter(self._calls), self._keys)).plan.explain()
+
+    def _arguments(self, args: Sequence[Any], given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
+        if args:
+            if given or len(args) > 1 or not (isinstance(args[0], Mapping) or len(self._keys) == 1):
+                raise InvalidArgumentError(f"{self!r} takes its inputs as keywords, or as one mapping")
+            given = args[0] if isinstance(args[0], Mapping) else {self._keys[0]: args[0]}
+        if self.defaults:
+            given = {**self.defaults, **given}
+        keys = self._keys if given.keys() == self.inputs.keys() else self._checked_keys(given)
+        if self._one_to_one:
+            return keys, [given[key] for key in keys]
+        return keys, self._tensors(keys, given)
+
+    def _tensors(self, keys: Sequence[str], given: Mapping[str, Any]) -> list[Any]:
+        """Return a value for each tensor that these inputs feed. Some models give one tensor two keys."""
+        fed: dict[str, Any] = {}
+        for key in keys:
+            spec = self.inputs[key]
+            for part, value in zip(spec.components, take_apart(given[key], spec), strict=True):
+                if fed.setdefault(part.name, value) is not value and not np.array_equal(
+                    fed[part.name], value
+                ):
+                    raise InvalidArgumentError(
+                        f"{key!r} and another input both feed {part.name!r}, and differ"
+                    )
+        return list(fed.values())
+
+    def _checked_keys(self, given: Mapping[str, Any]) -> tuple[str, ...]:
+        for key in given:
+            if key not in self.inputs:
+                hint = did_you_mean(str(key), self.inputs) or f" It takes {self._listing(self._keys)}."
+                raise InvalidArgumentError(f"the signature {self.name!r} has no input {key!r}.{hint}")
+        keys = tuple(key for key in self._keys if key in given)
+        if keys not in self._calls and (missing := self._missing(keys)):
+            raise InvalidArgumentError(f"the signature {self.name!r} needs {self._listing(missing)}")
+        return keys
+
+    def _missing(self, keys: Sequence[str]) -> list[str]:
+        """An input may be left out if no output needs it, or if the graph has a default for it."""
+        graph = self._graph
+        ends = _nodes([*tensor_names(self.outputs), *self._spec.targets])
+        needed = dag.needed_by(graph.dag, filter(graph.__contains__, ends)) - _nodes(self._feeds(keys))
+        wanting = {name for name in needed if graph[name].op != "PlaceholderWithDefault"}
+        return [key for key in self._keys if _nodes(self._feeds([key])) & wanting]
+
+    def _feeds(self, keys: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(tensor_names({key: self.inputs[key] for key in keys})))
+
+    def _listing(self, keys: Sequence[str]) -> str:
+        return ", ".join(f"{key!r} ({self.inputs[key]})" for key in keys) or "nothing"
+
+    def _call(self, keys: tuple[str, ...]) -> Call:
+        if keys not in self._calls:
+            feeds = self._feeds(keys)
+            call = self._plan(
+                self._graph, feeds, tensor_names(self.outputs), self._spec.targets, _packer(self._spec)
+            )
+            self._calls.setdefault(keys, call)
+        return self._calls[keys]
+
+
+def _nodes(tensors: Sequence[str]) -> set[str]:
+    return {Output.parse(name).node for name in tensors}
+
+
+def _packer(signature: SignatureSpec) -> Pack:
+    def pack(results: Sequence[Any]) -> dict[str, Any]:
+        tensors = iter(results)
+        return {key: put_together(tensors, spec) for key, spec in signature.outputs.items()}
+
+    keys = tuple(signature.outputs)
+    if not all(isinstance(spec, TensorSpec) for spec in signature.outputs.values()):
+        return pack
+    if len(keys) == 1:
+        return lambda results: {keys[0]: results[0]}
+    return lambda results: dict(zip(keys, results, strict=True))
