@@ -8,6 +8,8 @@ from graphexec.framework.primitives import Tensor, reduce
 from graphexec.framework.registry import kernel
 from graphexec.kernels.rules import check_min_rank, in_float32
 
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
 
 @kernel("Relu")
 def relu(features: Tensor) -> Tensor:
@@ -23,6 +25,31 @@ def relu6(features: Tensor) -> Tensor:
 @in_float32
 def leaky_relu(features: Tensor, *, alpha: float) -> Tensor:
     return np.where(features > 0, features, features * alpha)
+
+
+@kernel("Elu")
+@in_float32
+def elu(features: Tensor) -> Tensor:
+    # A sum of the two halves, since NumPy is several times slower to select than to add.
+    return relu(features) + (np.exp(np.minimum(features, 0)) - 1)
+
+
+@kernel("Selu")
+@in_float32
+def selu(features: Tensor) -> Tensor:
+    return SELU_SCALE * relu(features) + SELU_SCALE * SELU_ALPHA * (np.exp(np.minimum(features, 0)) - 1)
+
+
+@kernel("Softplus")
+@in_float32
+def softplus(features: Tensor) -> Tensor:
+    return relu(features) + np.log1p(np.exp(-np.abs(features)))
+
+
+@kernel("Softsign")
+@in_float32
+def softsign(features: Tensor) -> Tensor:
+    return features / (1 + np.abs(features))
 
 
 @kernel("Sigmoid")

@@ -12,15 +12,15 @@ from graphexec.framework.primitives import Tensor, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import activations
-from graphexec.kernels.convolution import Sizes, convolve
+from graphexec.kernels.convolution import convolve
 from graphexec.kernels.elementwise import erf
 from graphexec.kernels.matmul import mat_mul
 from graphexec.kernels.normalization import bias_add, check_channels, normalized
-from graphexec.kernels.sliding import channels_last, in_format
+from graphexec.kernels.sliding import Sizes, channels_last, in_format
 
 _ARGUMENT_COUNTS = {"BiasAdd": 1, "FusedBatchNorm": 4}
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "Elu": lambda x: np.where(x < 0, np.exp(x) - 1, x),
+    "Elu": activations.elu,
     "GeluApproximate": lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x))),
     "GeluExact": lambda x: x / 2 * (1 + erf(x * 0.5**0.5)),
     "Relu": activations.relu,

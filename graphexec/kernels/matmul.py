@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, matmul
 from graphexec.framework.registry import kernel
@@ -24,6 +26,13 @@ def mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Te
     return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
+@kernel("SparseMatMul")
+def sparse_mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
+    """The operands are dense. That they hold many zeros is only a hint."""
+    a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
+    return mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
 def adjoint(x: Tensor) -> Tensor:
     return conjugate(x).swapaxes(-1, -2)
 
@@ -35,3 +44,10 @@ def batch_mat_mul(x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool, Tout: DType
     if Tout is not None:
         x, y = x.astype(Tout, copy=False), y.astype(Tout, copy=False)
     return _multiply(adjoint(x) if adj_x else x, adjoint(y) if adj_y else y)
+
+
+@kernel("BatchMatMul")
+def batch_mat_mul_without_broadcasting(x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Tensor:
+    if x.shape[:-2] != y.shape[:-2]:
+        raise InvalidArgumentError(f"{describe(x)} and {describe(y)} must have the same batch dimensions")
+    return batch_mat_mul(x, y, adj_x=adj_x, adj_y=adj_y)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphexec.errors import InvalidArgumentError, UnimplementedError
-from graphexec.framework.primitives import Tensor, pad, windows
+from graphexec.framework.current import poll
+from graphexec.framework.primitives import Shape, Tensor, pad, window_view, windows, zeros
+from graphexec.graph.dtypes import DType, describe
+
+Sizes = tuple[int, ...]
 
 
 def channels_last(x: Tensor, data_format: str) -> Tensor:
@@ -18,6 +24,19 @@ def channels_last(x: Tensor, data_format: str) -> Tensor:
 def in_format(x: Tensor, data_format: str) -> Tensor:
     """Undo `channels_last`."""
     return x.transpose(0, -1, *range(1, x.ndim - 1)) if data_format.startswith("NC") else x
+
+
+def shape_channels_last(shape: Sequence[int], data_format: str) -> Shape:
+    if len(shape) != len(data_format) or min(shape) < 0:
+        raise InvalidArgumentError(
+            f"the input's shape must be {len(data_format)} sizes, but is {list(shape)}"
+        )
+    return (shape[0], *shape[2:], shape[1]) if data_format.startswith("NC") else tuple(shape)
+
+
+def check_shape(x: Tensor, shape: Sequence[int], name: str) -> None:
+    if x.shape != tuple(shape):
+        raise InvalidArgumentError(f"{name} must have the shape {list(shape)}, but is {describe(x)}")
 
 
 def spatial(values: Sequence[int], data_format: str, name: str) -> Sequence[int]:
@@ -69,6 +88,29 @@ class Sliding:
         return windows(
             pad(x, [(0, 0), *self.padding, (0, 0)], fill), self.sizes, self.strides, self.dilations
         )
+
+    def positions(self, space: Sequence[int]) -> Shape:
+        """Return how many windows fit along each axis of space."""
+        shape = (1, *self._padded(space), 1)
+        return window_view(shape, shape, self.sizes, self.strides, self.dilations)[0][1 : 1 + len(space)]
+
+    def spread(self, part: Callable[[Shape], Tensor], shape: Shape, dtype: DType) -> Tensor:
+        """The transpose of `windows`: add `part(place)` to the pixels that each place in the window sees."""
+        space = shape[1:-1]
+        total = zeros((shape[0], *self._padded(space), shape[-1]), dtype)
+        axes = list(zip(self.positions(space), self.strides, self.dilations, strict=True))
+        for place in np.ndindex(*self.sizes):
+            poll()
+            seen = (
+                slice(at * dilation, at * dilation + count * stride, stride)
+                for at, (count, stride, dilation) in zip(place, axes, strict=True)
+            )
+            total[:, *seen] += part(place)
+        inside = (slice(before, before + n) for n, (before, _) in zip(space, self.padding, strict=True))
+        return total[:, *inside]
+
+    def _padded(self, space: Sequence[int]) -> list[int]:
+        return [length + sum(amounts) for length, amounts in zip(space, self.padding, strict=True)]
 
     @property
     def window_axes(self) -> range:

@@ -1,5 +1,7 @@
 from tests.ops.declare import SPECIAL, floats, op
 
+OTHERS = [op.Relu6Grad, op.LeakyReluGrad, op.EluGrad, op.SeluGrad, op.SoftplusGrad, op.SoftsignGrad]
+
 CASES = [
     *(each(floats(2, 3), floats(2, 3)) for each in (op.ReluGrad, op.SigmoidGrad, op.TanhGrad)),
     *(each(floats(2, 3), floats(2)) for each in (op.ReluGrad, op.SigmoidGrad, op.TanhGrad)),
@@ -10,4 +12,5 @@ CASES = [
     op.BiasAddGrad(floats(2, 3, 4, 2), data_format="NCHW"),
     op.BiasAddGrad(floats(0, 3)),
     op.BiasAddGrad(floats(3)),
+    *(each(floats(2, 4), x) for each in OTHERS for x in (floats(2, 4, low=-8, high=8), floats(4))),
 ]

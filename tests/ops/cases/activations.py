@@ -7,4 +7,5 @@ CASES = [
     op.LeakyRelu(floats(5), alpha=1.5),
     op.Sigmoid(floats(5, dtype="float16")),
     op.Softmax(floats(2, 3, low=990, high=1000)),
+    *(each(x) for each in (op.Elu, op.Selu, op.Softplus, op.Softsign) for x in (floats(2, 3), SPECIAL)),
 ]

@@ -18,6 +18,9 @@ CASES = [
     op.Conv3D(floats(1, 3, 3, 2, 2), floats(2, 2, 1, 2, 2), strides=[1, 2, 1, 1, 1], padding="SAME"),
     op.DepthwiseConv2dNative(floats(1, 4, 3, 2), floats(2, 2, 2, 3), strides=[1, 2, 2, 1], padding="SAME"),
     op.DepthwiseConv2dNative(floats(1, 4, 3, 2), floats(2, 2, 3, 1), strides=ONES, padding="VALID"),
+    op.Conv(floats(2, 1, 3, 3, 2), floats(2, 2, 2, 2), strides=ONES, padding="SAME", batch_dims=2),
+    op.Conv(floats(1, 2, 3, 3, 1), floats(2, 2, 1, 1, 2), strides=[1, 1, 2, 1, 1], padding="VALID"),
+    op.Conv(floats(1, 3, 3, 4), floats(2, 2, 2, 2), strides=ONES, padding="SAME"),
 ]
 
 

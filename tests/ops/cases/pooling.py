@@ -14,6 +14,13 @@ CASES = [
     ),
     op.MaxPool(ints(1, 3, 3, 1, high=-1), padding="SAME", **FLAT),
     op.AvgPool(floats(3, 3, 1), padding="SAME", **FLAT),
+    op.MaxPool(floats(1, 2, 1, 4), ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID"),
+    op.MaxPool(floats(1, 2, 1, 4), ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3], padding="VALID"),
+    op.MaxPoolV2(floats(1, 5, 4, 2), *FLAT.values(), padding="SAME"),
+    op.MaxPoolWithArgmax(floats(2, 3, 4, 2), padding="SAME", **FLAT),
+    op.MaxPoolWithArgmax(
+        ints(2, 3, 4, 1, low=0, high=1), padding="VALID", include_batch_in_index=True, **FLAT
+    ),
 ]
 
 
