@@ -36,7 +36,7 @@ def _cropped(x: Tensor, lengths: list[int]) -> Tensor:
         raise InvalidArgumentError(
             f"the input's last sizes must be at least {lengths}, but it is {describe(x)}"
         )
-    return np.asarray(x)[..., *map(slice, lengths)]
+    return x[..., *map(slice, lengths)]
 
 
 def _check_precision(x: Tensor, result: DType) -> None:
@@ -51,7 +51,7 @@ def _from_real(rank: int, x: Tensor, fft_length: Tensor, *, Tcomplex: DType) -> 
 
     _check_precision(x, Tcomplex)
     lengths, bins = _lengths(rank, fft_length)
-    x = _cropped(x, lengths)
+    x = _cropped(np.asarray(x), lengths)
     return fft.rfftn(x, axes=range(-rank, 0)) if x.size else zeros((*x.shape[:-rank], *bins), Tcomplex)
 
 
@@ -60,7 +60,7 @@ def _to_real(rank: int, x: Tensor, fft_length: Tensor, *, Treal: DType) -> Tenso
 
     _check_precision(x, Treal)
     lengths, bins = _lengths(rank, fft_length)
-    x = _cropped(x, bins)
+    x = _cropped(np.asarray(x), bins)
     return fft.irfftn(x, lengths, range(-rank, 0)) if x.size else zeros((*x.shape[:-rank], *lengths), Treal)
 
 

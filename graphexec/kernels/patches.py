@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Shape, Tensor, widened
+from graphexec.framework.primitives import Shape, Tensor, extreme, widened
 from graphexec.framework.registry import kernel
 from graphexec.kernels.pooling_gradients import added_at
 from graphexec.kernels.rules import check_rank
@@ -45,11 +45,11 @@ def _candidates(x: Tensor, weights: Tensor, sliding: Sliding) -> Iterator[tuple[
 
 def _dilate(x: Tensor, weights: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
     """Return each window's largest sum, and the first place in the window that gives it."""
-    import ml_dtypes
-
     shape = (len(x), *sliding.positions(x.shape[1:3]), x.shape[3])
-    limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else ml_dtypes.finfo(x.dtype)
-    best, where = np.full(shape, limits.min, x.dtype), np.zeros(shape, np.int32)
+    lowest = x.dtype.type(extreme(x.dtype, high=False))
+    if x.dtype.kind not in "iu":
+        lowest = np.nextafter(lowest, x.dtype.type(0))
+    best, where = np.full(shape, lowest, x.dtype), np.zeros(shape, np.int32)
     for index, (sums, inside) in enumerate(_candidates(x, weights, sliding)):
         better = (sums > best) & inside
         best, where = np.where(better, sums, best), np.where(better, index, where)

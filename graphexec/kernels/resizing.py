@@ -249,7 +249,7 @@ _FILTERS: dict[str, tuple[float, Callable[[Tensor], Tensor]]] = {
 
 def _filtered(old: int, new: int, scale: float, shift: float, *, kernel_type: str, antialias: bool) -> _Taps:
     radius, weigh = _FILTERS[kernel_type]
-    step = 1 / np.float32(scale)
+    step: Tensor = 1 / np.float32(scale)
     width = max(step, 1) if antialias else 1
     centres = (np.arange(new, dtype=np.float32)[:, None] + 0.5) * step - step * np.float32(shift)
     first = np.clip(np.ceil(centres - radius * width - 0.5), 0, old - 1)
