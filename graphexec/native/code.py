@@ -86,7 +86,7 @@ class Reg:
         return self.code.compute(instruction, self.dtype, self.lanes)
 
     def __invert__(self) -> Reg:
-        return self ^ ~self.dtype.type(0)
+        return self ^ self.like(~self.dtype.type(0))
 
     def select(self, then: Any, otherwise: Any) -> Reg:
         model = then if isinstance(then, Reg) else otherwise
@@ -285,7 +285,7 @@ class Code:
             counter.set(index + step)
 
     def runs(self, count: int, length: int) -> Iterator[tuple[Index, int]]:
-        """Cover `range(count)` with a loop over runs of a length, and one shorter run. Yields (start, length)."""
+        """Cover `range(count)` with a loop over whole runs, then one shorter. Yields (start, length)."""
         whole = count - count % length
         yield from ((start, length) for start in self.range(0, whole, length))
         if whole < count:

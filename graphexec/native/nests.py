@@ -52,7 +52,7 @@ class Nest:
     def emit(self, scope: Scope, span: Span = None) -> None:
         for places in self._places(scope.code, span):
             if self.fold is None:
-                scope.finish(self.store, *places)
+                scope.finish(self.store, places[0])
                 continue
             reduction = _Reduction(scope, self.fold)
             totals = [self._across(reduction, *places)] if self.across else self._beside(reduction, places)

@@ -163,7 +163,7 @@ class Tiling:
                 total.set(factor.fma(vector, total.get()))
 
     def _prefetch(self, code: Code, position: _Position, panel: str, step: Index) -> None:
-        """Fetch the next panel of a large b a little at a time, so that its first tile need not wait for it."""
+        """Fetch the next panel of a large b a little at a time, so that its first tile need not wait."""
         b, line = self.product.b, _CACHE_LINE // self.product.dtype.itemsize
         if b.buffer.nbytes <= _BLOCK_BYTES or self.rows < 2 * self.tile.rows:
             return
