@@ -1,0 +1,188 @@
+"""Strings that hold other data: raw numbers, base64, compressed bytes, tensors and JSON."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import struct
+import zlib
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.framework.current import poll
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph import dtypes, proto, shapes, tensors
+from graphexec.graph.dtypes import DType
+from graphexec.kernels.rules import check_rank
+from graphexec.kernels.strings import check_text_size, elements, map_elements
+
+_BASE64 = re.compile(rb"[\w-]*")
+_WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS | 16}
+_PIECE = 1024  # of compressed bytes, which unfold to a megabyte at most
+
+
+def _as_numbers(data: bytes, shape: tuple[int, ...], width: int, dtype: DType, little_endian: bool) -> Tensor:
+    """Read `width` bytes for each position of a shape."""
+    if width % dtype.itemsize:
+        raise InvalidArgumentError(f"{width} bytes are not a whole number of {dtype} values")
+    raw = np.frombuffer(data, np.uint8)
+    if not little_endian:
+        raw = raw.reshape(-1, dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize)[:, ::-1].ravel()
+    return (raw != 0 if dtype.kind == "b" else raw.view(dtype)).reshape(*shape, width // dtype.itemsize)
+
+
+@kernel("DecodeRaw")
+def decode_raw(strings: Tensor, *, out_type: DType, little_endian: bool) -> Tensor:
+    if len(widths := set(map(len, elements(strings))) or {0}) > 1:
+        raise InvalidArgumentError(
+            f"the strings must have one length, but have {min(widths)} and {max(widths)}"
+        )
+    width = widths.pop()
+    check_text_size(strings.size * width)
+    return _as_numbers(b"".join(elements(strings)), strings.shape, width, out_type, little_endian)
+
+
+@kernel("DecodePaddedRaw")
+def decode_padded_raw(
+    strings: Tensor, fixed_length: Tensor, *, out_type: DType, little_endian: bool
+) -> Tensor:
+    check_rank(fixed_length, 0, "fixed_length")
+    if (width := int(fixed_length)) < 1:
+        raise InvalidArgumentError(f"fixed_length must be positive, but is {width}")
+    check_text_size(strings.size * width)
+    return _as_numbers(strings.astype(f"S{width}").tobytes(), strings.shape, width, out_type, little_endian)
+
+
+@kernel("EncodeBase64")
+def encode_base64(strings: Tensor, *, pad: bool) -> Tensor:
+    return map_elements(lambda data: base64.urlsafe_b64encode(data).rstrip(b"" if pad else b"="), strings)
+
+
+@kernel("DecodeBase64")
+def decode_base64(strings: Tensor) -> Tensor:
+    return map_elements(_from_base64, strings)
+
+
+def _from_base64(text: bytes) -> bytes:
+    """The alphabet is the one for URLs. Padding may be left out, but not left half done."""
+    digits = text if len(text) % 4 else text.removesuffix(b"=").removesuffix(b"=")
+    if len(digits) % 4 == 1 or not _BASE64.fullmatch(digits):
+        raise InvalidArgumentError(f"{text[:100]!r} is not web-safe base64")
+    return base64.urlsafe_b64decode(digits + b"==")
+
+
+@kernel("DecodeCompressed")
+def decode_compressed(strings: Tensor, *, compression_type: str) -> Tensor:
+    if not compression_type:
+        return strings
+    if compression_type == "ZSTD":
+        raise UnimplementedError("only ZLIB and GZIP can be decompressed, not ZSTD")
+    if compression_type not in _WINDOW_BITS:
+        raise InvalidArgumentError(
+            f"compression_type must be '', 'ZLIB' or 'GZIP', but is {compression_type!r}"
+        )
+    total = 0
+
+    def inflate(data: bytes) -> bytes:
+        """Go a piece at a time, so that a small input cannot unfold past the memory limit."""
+        nonlocal total
+        pieces, at = [], 0
+        stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
+        while at < len(data):
+            if stream.eof:  # Several streams may follow one another.
+                stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
+            poll()
+            part = data[at : at + _PIECE]
+            pieces.append(stream.decompress(part))
+            at += len(part) - len(stream.unused_data)
+            check_text_size(total := total + len(pieces[-1]))
+        return b"".join(pieces)
+
+    try:
+        return map_elements(inflate, strings)
+    except zlib.error as error:
+        raise InvalidArgumentError(f"a string is not {compression_type} data: {error}") from None
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def serialized(x: Tensor, dtype: DType) -> bytes:
+    """Return a TensorProto. Strings are packed as their lengths, then their bytes."""
+    if dtypes.is_opaque(dtype):
+        raise UnimplementedError(f"a {dtypes.name_of(dtype)} cannot be serialised")
+    message = proto.TensorProto(dtype=dtypes.to_enum(dtype), tensor_shape=shapes.to_proto(x.shape))
+    if dtype == dtypes.STRING:
+        check_text_size(sum(map(len, elements(x))))
+        message.tensor_content = b"".join([*map(_varint, map(len, elements(x))), *elements(x)])
+    else:
+        message.tensor_content = x.tobytes()
+    return bytes(message.SerializeToString())
+
+
+def parsed(data: bytes, dtype: DType) -> Tensor:
+    """Read a TensorProto that must be of a given type."""
+    try:
+        message = proto.TensorProto.FromString(data)
+    except DecodeError:
+        raise InvalidArgumentError(f"{data[:40]!r} does not start a serialised tensor") from None
+    if message.dtype != dtypes.to_enum(dtype):
+        found = dtypes.enum_name(message.dtype) if 0 < message.dtype <= len(dtypes.NAMES) else "no known type"
+        raise InvalidArgumentError(
+            f"expected a serialised tensor of {dtypes.name_of(dtype)}, but it is of {found}"
+        )
+    return tensors.from_proto(message)
+
+
+@kernel("SerializeTensor")
+def serialize_tensor(x: Tensor, *, T: DType) -> Tensor:
+    if T == dtypes.STRING:  # Here TensorFlow lists the strings, where SerializeSparse packs them.
+        return np.array(tensors.to_proto(x).SerializeToString(), object)
+    return np.array(serialized(x, T), object)
+
+
+@kernel("ParseTensor")
+def parse_tensor(data: Tensor, *, out_type: DType) -> Tensor:
+    check_rank(data, 0, "serialized")
+    return parsed(data.item(), out_type)
+
+
+@kernel("DecodeJSONExample")
+def decode_json_example(strings: Tensor) -> Tensor:
+    return map_elements(_example_from_json, strings)
+
+
+def _example_from_json(text: bytes) -> bytes:
+    """Write features in the order given and numbers unpacked, so that the bytes are TensorFlow's."""
+    from google.protobuf import json_format
+
+    try:
+        example = json_format.Parse(text, proto.Example())
+    except json_format.ParseError as error:
+        raise InvalidArgumentError(f"{text[:100]!r} is not an Example in JSON: {error}") from None
+    if not example.HasField("features"):
+        return b""
+    entries = (
+        _field(1, _field(1, key.encode()) + _field(2, _unpacked(example.features.feature[key])))
+        for key in json.loads(text)["features"].get("feature") or ()
+    )
+    return _field(1, b"".join(entries))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _unpacked(feature: proto.Message) -> bytes:
+    match feature.WhichOneof("kind"):
+        case "float_list":
+            return _field(2, b"".join(b"\x0d" + struct.pack("<f", x) for x in feature.float_list.value))
+        case "int64_list":
+            return _field(3, b"".join(b"\x08" + _varint(x % (1 << 64)) for x in feature.int64_list.value))
+    return bytes(feature.SerializeToString())

@@ -1,0 +1,105 @@
+"""Hashes of strings, which match TensorFlow's bit for bit."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import farmhash
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph import dtypes
+from graphexec.graph.dtypes import STRING, DType
+from graphexec.kernels.rules import check_min_rank, check_rank
+from graphexec.kernels.strings import elements, map_elements
+from graphexec.limits import check_size
+
+UINT64: DType = np.dtype(np.uint64)
+_MASK = (1 << 64) - 1
+_MURMUR_FACTOR = 0xC6A4A7935BD1E995
+_MURMUR_SEED = 0xDECAFCAFFE
+
+
+def fingerprints(strings: Tensor) -> Tensor:
+    return map_elements(farmhash.fingerprint64, strings, dtype=UINT64)
+
+
+def keyed_hashes(strings: Tensor, key: Sequence[int]) -> Tensor:
+    """Hash with SipHash-2-4."""
+    from siphash24 import siphash24
+
+    if len(key) != 2:
+        raise InvalidArgumentError(f"the key must have 2 elements, but has {len(key)}")
+    secret = struct.pack("<2q", *key)
+    digests = b"".join([siphash24(text, key=secret).digest() for text in elements(strings)])
+    return np.frombuffer(digests, UINT64).reshape(strings.shape)
+
+
+def chain_hashes(first: Tensor, second: Tensor) -> Tensor:
+    """Mix two arrays of fingerprints, as TensorFlow's FingerprintCat64 does."""
+
+    def folded(x: Tensor) -> Tensor:
+        return x ^ (x >> 47)
+
+    mixed = first ^ _MURMUR_FACTOR ^ folded(second * _MURMUR_FACTOR) * _MURMUR_FACTOR
+    return folded(folded(mixed * _MURMUR_FACTOR) * _MURMUR_FACTOR)
+
+
+def buckets(hashes: Tensor, count: int) -> Tensor:
+    return (hashes % count).view(np.int64)
+
+
+def row_bytes(matrix: Tensor) -> Tensor:
+    """Return the memory of each row as a string."""
+    check_size([len(matrix)], STRING)
+    if not matrix.size:
+        return np.full(len(matrix), b"", object)
+    return np.ascontiguousarray(matrix).view(f"V{matrix[0].nbytes}").ravel().astype(object)
+
+
+def _murmur(text: bytes) -> int:
+    """MurmurHash64A."""
+    state = _MURMUR_SEED ^ len(text) * _MURMUR_FACTOR & _MASK
+    words, rest = divmod(len(text), 8)
+    for word in struct.unpack_from(f"<{words}Q", text):
+        word = word * _MURMUR_FACTOR & _MASK
+        state = (state ^ (word ^ word >> 47) * _MURMUR_FACTOR) * _MURMUR_FACTOR & _MASK
+    if rest:
+        state = (state ^ int.from_bytes(text[-rest:], "little")) * _MURMUR_FACTOR & _MASK
+    state = (state ^ state >> 47) * _MURMUR_FACTOR & _MASK
+    return state ^ state >> 47
+
+
+@kernel("StringToHashBucket")
+def string_to_hash_bucket(strings: Tensor, *, num_buckets: int) -> Tensor:
+    return buckets(map_elements(_murmur, strings, dtype=UINT64), num_buckets)
+
+
+@kernel("StringToHashBucketFast")
+def string_to_hash_bucket_fast(strings: Tensor, *, num_buckets: int) -> Tensor:
+    return buckets(fingerprints(strings), num_buckets)
+
+
+@kernel("StringToHashBucketStrong")
+def string_to_hash_bucket_strong(strings: Tensor, *, num_buckets: int, key: tuple[int, ...]) -> Tensor:
+    return buckets(keyed_hashes(strings, key), num_buckets)
+
+
+@kernel("Fingerprint")
+def fingerprint(data: Tensor, method: Tensor, *, T: DType) -> Tensor:
+    """Give eight bytes for each row. A row of several strings is hashed by way of theirs."""
+    check_rank(method, 0, "the method")
+    if method.item() != b"farmhash64":
+        raise InvalidArgumentError(f"the method must be 'farmhash64', but is {method.item()!r}")
+    if dtypes.is_opaque(T):
+        raise InvalidArgumentError(f"a {dtypes.name_of(T)} has no fingerprint")
+    check_min_rank(data, 1, "data")
+    rows = data.reshape(len(data), data[:1].size)
+    if T == STRING and rows.shape[1] == 1:
+        hashes = fingerprints(rows)
+    else:
+        hashes = fingerprints(row_bytes(fingerprints(rows) if T == STRING else rows))
+    return hashes.reshape(-1, 1).view(np.uint8)

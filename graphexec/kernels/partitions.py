@@ -1,0 +1,90 @@
+"""Rows of different lengths over one flat array: the form behind ragged tensors, tokens and features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.primitives import Tensor, full
+from graphexec.graph.dtypes import DType
+from graphexec.kernels.rules import check_rank
+from graphexec.limits import check_size
+
+INT64: DType = np.dtype(np.int64)
+
+
+def lengths_of(rows: Sequence[Any]) -> Tensor:
+    return np.fromiter(map(len, rows), INT64, len(rows))
+
+
+def flatten(rows: Sequence[Sequence[bytes]]) -> tuple[Tensor, Tensor]:
+    """Return lists of strings as one vector, and the length of each."""
+    lengths = lengths_of(rows)
+    return np.fromiter(chain.from_iterable(rows), object, lengths.sum()), lengths
+
+
+def cut(values: Any, splits: Tensor) -> Iterator[Any]:
+    """Yield each row of a list, a string or an array."""
+    bounds = splits.tolist()
+    return map(values.__getitem__, map(slice, bounds, bounds[1:]))
+
+
+def splits_of(lengths: Tensor, dtype: DType = INT64) -> Tensor:
+    """Return where each row starts, and where the last one ends."""
+    splits = np.zeros(len(lengths) + 1, INT64)
+    np.add.accumulate(lengths, out=splits[1:])
+    if dtype != INT64 and splits[-1] > np.iinfo(dtype).max:
+        raise InvalidArgumentError(f"{splits[-1]:,} values are too many for row splits of type {dtype}")
+    return splits.astype(dtype, copy=False)
+
+
+def checked_lengths(splits: Tensor, total: int | None = None) -> Tensor:
+    """Return the lengths of rows whose splits must rise from 0 to the `total` number of values."""
+    check_rank(splits, 1, "row splits")
+    if not len(splits) or splits[0] != 0:
+        raise InvalidArgumentError(f"row splits must start with 0, but start with {splits[:1].tolist()}")
+    if (falls := splits[1:] < splits[:-1]).any():
+        at = falls.argmax()
+        raise InvalidArgumentError(f"row splits must not fall, but go from {splits[at]} to {splits[at + 1]}")
+    if total is not None and splits[-1] != total:
+        raise InvalidArgumentError(f"row splits end at {splits[-1]}, but there are {total} values")
+    return np.subtract(splits[1:], splits[:-1], dtype=INT64)
+
+
+def row_ids(lengths: Tensor) -> Tensor:
+    """Return the row of each value."""
+    return np.arange(len(lengths)).repeat(lengths)
+
+
+def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
+    """Count up from each start, for its length."""
+    splits = splits_of(lengths)
+    check_size([splits[-1]], INT64)
+    return np.arange(splits[-1]) + (starts - splits[:-1]).repeat(lengths)
+
+
+def coordinates(*nested_lengths: Tensor) -> Tensor:
+    """Return the index of each value in rows that may be nested, the outermost first."""
+    columns = [np.arange(len(nested_lengths[0]))]
+    for lengths in nested_lengths:
+        columns = [*(column.repeat(lengths) for column in columns), ranges(0, lengths)]
+    return np.stack(columns, axis=1)
+
+
+def as_sparse(values: Tensor, *nested_lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return rows as the indices, values and smallest shape of a sparse tensor."""
+    shape = [len(nested_lengths[0]), *(lengths.max(initial=0) for lengths in nested_lengths)]
+    return coordinates(*nested_lengths), values, np.array(shape, INT64)
+
+
+def as_padded(values: Tensor, lengths: Tensor, padding: Tensor, width: int | None = None) -> Tensor:
+    """Return rows filled out to a width that holds them all, by default that of the longest."""
+    width = lengths.max(initial=0) if width is None else width
+    padded = full((len(lengths), width, *values.shape[1:]), padding)
+    if values.size:
+        padded[np.arange(width) < lengths[:, None]] = values
+    return padded

@@ -1,0 +1,134 @@
+"""Regular expressions. RE2 runs them, so the syntax is TensorFlow's and no pattern takes exponential time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework.current import poll
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph.attrs import as_bytes
+from graphexec.kernels.rules import check_rank
+from graphexec.kernels.strings import check_text_size, elements, map_elements
+
+_PLAIN_TEXT = re.compile(rb"[^\\.+*?()|\[\]{}^$]+")
+_ONE_CLASS = re.compile(rb"(?:\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\})(\+?)")
+_REWRITE_PART = re.compile(rb"\\([0-9])|\\(\\)|([^\\]+)|\\")
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: bytes) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise InvalidArgumentError(f"{pattern[:100]!r} is not a regular expression: {error}") from None
+
+
+def _text(x: Tensor, name: str) -> bytes:
+    check_rank(x, 0, name)
+    return bytes(x.item())
+
+
+def _full_match(strings: Tensor, pattern: bytes) -> Tensor:
+    return map_elements(_compiled(pattern).fullmatch, strings, dtype=np.dtype(bool))
+
+
+@kernel("RegexFullMatch")
+def regex_full_match(strings: Tensor, pattern: Tensor) -> Tensor:
+    return _full_match(strings, _text(pattern, "the pattern"))
+
+
+@kernel("StaticRegexFullMatch")
+def static_regex_full_match(strings: Tensor, *, pattern: str) -> Tensor:
+    return _full_match(strings, as_bytes(pattern))
+
+
+@kernel("RegexReplace")
+def regex_replace(strings: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool) -> Tensor:
+    return _replace(strings, _text(pattern, "the pattern"), _text(rewrite, "the rewrite"), replace_global)
+
+
+@kernel("StaticRegexReplace")
+def static_regex_replace(strings: Tensor, *, pattern: str, rewrite: str, replace_global: bool) -> Tensor:
+    return _replace(strings, as_bytes(pattern), as_bytes(rewrite), replace_global)
+
+
+def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) -> Tensor:
+    regex = _compiled(pattern)
+    if len(rewrite) > 1:
+        check_text_size((sum(map(len, elements(strings))) + strings.size) * len(rewrite))
+    if everywhere and b"\\" not in rewrite:
+        shortcut, needs_ascii = _shortcut(pattern, rewrite)
+        if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
+            return map_elements(shortcut, strings)
+    parts, is_whole = _parse_rewrite(rewrite)
+    # RE2 reports a bad rewrite by replacing nothing, and TensorFlow does not look.
+    if max((part for part in parts if isinstance(part, int)), default=0) > regex.groups:
+        return strings
+    if not (is_whole or everywhere):
+        return strings
+    return map_elements(lambda text: b"".join(_replaced(regex, parts, everywhere, text)), strings)
+
+
+@lru_cache(maxsize=256)
+def _shortcut(pattern: bytes, rewrite: bytes) -> tuple[Callable[[bytes], bytes] | None, bool]:
+    """Return a way to replace every match without RE2, if there is one, and whether it suits only ASCII.
+
+    Each call of RE2 from Python costs microseconds, and text is mostly cleaned with plain words or with
+    one class of characters. RE2 still says what the class holds.
+    """
+    if _PLAIN_TEXT.fullmatch(pattern):
+        return methodcaller("replace", pattern, rewrite), False
+    if not (form := _ONE_CLASS.fullmatch(pattern)):
+        return None, False
+    regex = _compiled(pattern)
+    if not (members := bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))):
+        return None, False
+    needs_ascii = not regex.possiblematchrange(4)[1][:1].isascii()
+    if not rewrite:
+        return methodcaller("translate", bytes(range(256)), members), needs_ascii
+    return partial(re.compile(b"[%s]%s" % (re.escape(members), form[1])).sub, rewrite), needs_ascii
+
+
+def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
+    """Return its text and group numbers up to any stray backslash, and whether there was none."""
+    parts: list[bytes | int] = []
+    for group, backslash, text in _REWRITE_PART.findall(rewrite):
+        if not (group or backslash or text):
+            return parts, False
+        parts.append(int(group) if group else backslash or text)
+    return parts, True
+
+
+def _replaced(regex: Any, parts: list[bytes | int], everywhere: bool, text: bytes) -> Iterator[bytes]:
+    """Yield the pieces of the result. Unlike in Python, an empty match cannot touch the match before it."""
+    copied, at, last_end = 0, 0, -1
+    while at <= len(text) and (match := regex.search(text, at)):
+        poll()
+        start, end = match.span()
+        if end == last_end:
+            at += _character_size(text[at : at + 4])
+            continue
+        yield text[copied:start]
+        for part in parts:
+            yield part if isinstance(part, bytes) else match[part] or b""
+        copied = at = last_end = end
+        if not everywhere:
+            break
+    yield text[copied:]
+
+
+def _character_size(text: bytes) -> int:
+    """A byte that starts no UTF-8 character counts as one."""
+    return len(text.decode(errors="surrogateescape")[:1].encode(errors="surrogateescape")) or 1

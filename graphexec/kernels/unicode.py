@@ -1,0 +1,182 @@
+"""Unicode: encoded strings to code points, and back."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import kernel
+from graphexec.graph.dtypes import DType
+from graphexec.kernels.partitions import INT64, checked_lengths, cut, lengths_of, row_ids, splits_of
+from graphexec.kernels.rules import check_rank
+from graphexec.kernels.strings import elements
+
+_LAST_CODE_POINT = 0x10FFFF
+_SURROGATES = range(0xD800, 0xE000)
+_LAST_CONTROL = 0x1F
+_MARK_ERRORS = "graphexec.mark"
+
+# Python's codecs that decode just as ICU's converters do. The rest differ in some characters.
+_CODECS = {
+    "ascii",
+    "iso8859-1",
+    "utf-8",
+    *(f"utf-{bits}{end}" for bits in (16, 32) for end in ("", "-be", "-le")),
+}
+
+
+def _mark_error(error: UnicodeError) -> tuple[str, int]:
+    """Stand in for bad bytes with a lone surrogate, which good text never holds, that says how many."""
+    assert isinstance(error, UnicodeDecodeError)
+    return chr(_SURROGATES.start + error.end - error.start), error.end
+
+
+codecs.register_error(_MARK_ERRORS, _mark_error)
+
+
+@cache
+def _codec(encoding: str) -> str:
+    """ICU ignores case and punctuation in a name."""
+    plain = re.sub(r"[^a-z0-9]", "", encoding.lower())
+    try:
+        name = {codec.replace("-", ""): codec for codec in _CODECS}.get(plain) or codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        raise InvalidArgumentError(f"there is no encoding called {encoding!r}") from None
+    if name not in _CODECS:
+        raise UnimplementedError(f"cannot decode {encoding!r}, only {', '.join(sorted(_CODECS))}")
+    return name
+
+
+def _is_surrogate(codes: Tensor) -> Tensor:
+    return (codes >= _SURROGATES.start) & (codes < _SURROGATES.stop)
+
+
+class Text(NamedTuple):
+    """The code points of many strings."""
+
+    codes: Tensor
+    lengths: Tensor
+
+    def mended(self, bad: Tensor, errors: str, replacement: int) -> Text:
+        if not 0 <= replacement <= _LAST_CODE_POINT:
+            raise InvalidArgumentError(f"replacement_char must be a code point, but is {replacement}")
+        if not bad.any():
+            return self
+        if errors == "replace":
+            return Text(np.where(bad, replacement, self.codes), self.lengths)
+        rows = row_ids(self.lengths)[bad]
+        if errors == "strict":
+            raise InvalidArgumentError(f"the string {rows[0]} is not valid text, and errors is 'strict'")
+        return Text(self.codes[~bad], self.lengths - np.bincount(rows, minlength=len(self.lengths)))
+
+    def encoded(self, encoding: str) -> Tensor:
+        codes = np.where(_is_surrogate(self.codes), 0xFFFD, self.codes) if encoding == "UTF-8" else self.codes
+        rows = cut(codes.tobytes().decode("utf-32-le", "surrogatepass"), splits_of(self.lengths))
+        return np.fromiter((row.encode(encoding, "surrogatepass") for row in rows), object, len(self.lengths))
+
+
+def _decode_one(data: bytes, codec: str) -> str:
+    """Without a byte order mark, Python assumes the machine's order, and ICU big-endian."""
+    if codec in ("utf-16", "utf-32") and not data.startswith(
+        ("\ufeff".encode(f"{codec}-le"), "\ufeff".encode(f"{codec}-be"))
+    ):
+        codec += "-be"
+    return data.decode(codec, _MARK_ERRORS)
+
+
+def _decode(strings: Tensor, encoding: str) -> Text:
+    codec = _codec(encoding)
+    texts = [_decode_one(data, codec) for data in elements(strings)]
+    return Text(
+        np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32), lengths_of(texts)
+    )
+
+
+def _byte_offsets(strings: Tensor, text: Text, encoding: str) -> Tensor:
+    """Count back from the end of each string, so that a byte order mark goes with the first character."""
+    codec, codes = _codec(encoding), text.codes
+    if codec == "utf-8":
+        sizes: Tensor = np.searchsorted([0, 0x80, 0x800, 0x10000], codes, "right")
+    elif codec.startswith("utf-16"):
+        sizes = np.where(codes < 0x10000, 2, 4)
+    else:
+        sizes = np.full(len(codes), 4 if codec.startswith("utf-32") else 1)
+    starts = splits_of(np.where(_is_surrogate(codes), codes - _SURROGATES.start, sizes))
+    splits = splits_of(text.lengths)
+    offsets = starts[:-1] + (lengths_of(strings.ravel().tolist()) - starts[splits[1:]]).repeat(text.lengths)
+    offsets[splits[:-1][text.lengths > 0]] = 0
+    return offsets.astype(INT64, copy=False)
+
+
+def _mend_decoded(text: Text, errors: str, replacement: int, controls_are_bad: bool) -> tuple[Text, Tensor]:
+    """Also say which characters remain. When decoding, only malformed bytes fail a strict check."""
+    bad = _is_surrogate(text.codes)
+    if errors == "strict":
+        text, errors = text.mended(bad, errors, replacement), "replace"
+    bad |= controls_are_bad & (text.codes <= _LAST_CONTROL)
+    return text.mended(bad, errors, replacement), ~bad | (errors != "ignore")
+
+
+@kernel("UnicodeDecode")
+def unicode_decode(
+    strings: Tensor,
+    *,
+    input_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replace_control_characters: bool,
+    Tsplits: DType,
+) -> tuple[Tensor, Tensor]:
+    text, _ = _mend_decoded(
+        _decode(strings, input_encoding), errors, replacement_char, replace_control_characters
+    )
+    return splits_of(text.lengths, Tsplits), text.codes
+
+
+@kernel("UnicodeDecodeWithOffsets")
+def unicode_decode_with_offsets(
+    strings: Tensor,
+    *,
+    input_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replace_control_characters: bool,
+    Tsplits: DType,
+) -> tuple[Tensor, Tensor, Tensor]:
+    raw = _decode(strings, input_encoding)
+    text, kept = _mend_decoded(raw, errors, replacement_char, replace_control_characters)
+    return splits_of(text.lengths, Tsplits), text.codes, _byte_offsets(strings, raw, input_encoding)[kept]
+
+
+@kernel("UnicodeEncode")
+def unicode_encode(
+    codes: Tensor, splits: Tensor, *, errors: str, output_encoding: str, replacement_char: int
+) -> Tensor:
+    check_rank(codes, 1, "the code points")
+    bad = (codes < 0) | (codes > _LAST_CODE_POINT) | _is_surrogate(codes)
+    return (
+        Text(codes, checked_lengths(splits, len(codes)))
+        .mended(bad, errors, replacement_char)
+        .encoded(output_encoding)
+    )
+
+
+@kernel("UnicodeTranscode")
+def unicode_transcode(
+    strings: Tensor,
+    *,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replace_control_characters: bool,
+) -> Tensor:
+    text = _decode(strings, input_encoding)
+    bad = _is_surrogate(text.codes) | replace_control_characters & (text.codes <= _LAST_CONTROL)
+    return text.mended(bad, errors, replacement_char).encoded(output_encoding).reshape(strings.shape)
