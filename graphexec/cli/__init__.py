@@ -9,12 +9,14 @@ from cyclopts import App
 from rich.text import Text
 
 from graphexec import __version__
-from graphexec.cli import run
+from graphexec.cli import inspect, ops, run
 from graphexec.cli.terminal import show
 from graphexec.errors import OpError
 
 app = App(name="graphexec", help="Run TensorFlow graphs without TensorFlow.", version=__version__)
 app.command(run.run)
+app.command(inspect.inspect)
+app.command(ops.ops)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from graphexec.compiler.origins import origin_of
 from graphexec.errors import UnimplementedError, did_you_mean
 from graphexec.framework.registry import has_kernel, registered_ops
 from graphexec.graph.attrs import FunctionRef, element_type
@@ -50,7 +51,13 @@ def refuse_missing_ops(function: Function, library: Library) -> None:
 
 def _describe(op: str, users: list[str], library: Library) -> str:
     others = f" and {len(users) - 1} more" if len(users) > 1 else ""
-    line = f"  {op}, used by {users[0]!r}{others}."
+    return f"  {op}, used by {users[0]!r}{others}. {why_missing(op, library)}".rstrip()
+
+
+def why_missing(op: str, library: Library) -> str:
+    """Say where an op comes from, and what to do about it, if that is known."""
+    if origin := origin_of(op):
+        return f"It belongs to {origin.name}; {origin.advice}."
     if library.signature(op) is None:
-        line += f" It is not one of TensorFlow's own ops.{did_you_mean(op, registered_ops())}"
-    return line
+        return f"It is not one of TensorFlow's own ops.{did_you_mean(op, registered_ops())}"
+    return ""

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from graphexec.errors import OpError
-from graphexec.graph import dag
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
@@ -21,12 +20,8 @@ _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 def features_parsed(graph: Graph, feeds: Iterable[str], fetches: Iterable[str]) -> dict[str, FeatureSpec]:
     """Return the features that are parsed between these tensors, as far as constants name them."""
     features: dict[str, FeatureSpec] = {}
-    fed, fetched = (
-        {Output.parse(name).node for name in names} & graph.dag.nodes.keys() for names in (feeds, fetches)
-    )
-    needed = dag.needed_by(graph.dag, fetched) - dag.needed_by(graph.dag, fed)
     with suppress(OpError, ValueError):  # Whatever is wrong with the graph is for planning to report.
-        for scope in _scopes(graph, {name: graph[name] for name in needed}):
+        for scope in _scopes(graph, {node.name: node for node in graph.between(feeds, fetches)}):
             for node in scope.values():
                 if node.op in _PARSERS:
                     features.update(_features(node, scope))

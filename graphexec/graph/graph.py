@@ -114,6 +114,17 @@ class Graph:
             shape = None
         return TensorSpec(str(Output(node.name, port)), types[port], shape)
 
+    def between(self, feeds: Iterable[str], ends: Iterable[str]) -> list[Node]:
+        """Return the nodes that these tensors or targets need, when those tensors are fed."""
+        fed, needed = set(map(Output.parse, feeds)), set()
+        pending = [tensor.node for tensor in map(Output.parse, ends) if tensor not in fed]
+        for name in pending:
+            if name in self and name not in needed:
+                needed.add(name)
+                pending += [tensor.node for tensor in self[name].inputs if tensor not in fed]
+                pending += self[name].control_inputs
+        return [node for node in self if node.name in needed]
+
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """Return a graph that has other nodes, and all else as this one has."""
         graph = copy.copy(self)

@@ -36,6 +36,10 @@ class Library(Mapping[str, Function]):
     def __len__(self) -> int:
         return len(self._definitions)
 
+    def ops(self) -> list[str]:
+        """Return the op of every node in every function."""
+        return [node.op for definition in self._definitions.values() for node in definition.node_def]
+
     def signature(self, op: str) -> OpDef | None:
         """Return the signature of a node's op, which may be the name of a function here."""
         if op not in self._definitions:

@@ -9,10 +9,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
-from graphexec.graph import dag
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
-from graphexec.graph.specs import SignatureSpec, TensorSpec, tensor_names
+from graphexec.graph.specs import SignatureSpec, Spec, TensorSpec, tensor_names
 from graphexec.runtime.call import Call, Runnable
 from graphexec.runtime.composites import put_together, take_apart
 from graphexec.runtime.lanes import on_worker
@@ -93,6 +92,13 @@ class Signature(PlannedOnDemand):
     def __repr__(self) -> str:
         return f"<Signature {self.name}{self._spec}>"
 
+    def input_spec(self, key: str) -> Spec:
+        """Describe an input, or say which there are."""
+        if key not in self.inputs:
+            hint = did_you_mean(str(key), self.inputs) or f" It takes {self._listing(self._keys)}."
+            raise InvalidArgumentError(f"the signature {self.name!r} has no input {key!r}.{hint}")
+        return self.inputs[key]
+
     def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         # The usual call needs one lookup. Every plan feeds the inputs that have defaults, so none is missed.
         if not args and self._one_to_one and (call := self._calls.get(tuple(kwargs))) is not None:
@@ -137,9 +143,7 @@ class Signature(PlannedOnDemand):
 
     def _checked_keys(self, given: Mapping[str, Any]) -> tuple[str, ...]:
         for key in given:
-            if key not in self.inputs:
-                hint = did_you_mean(str(key), self.inputs) or f" It takes {self._listing(self._keys)}."
-                raise InvalidArgumentError(f"the signature {self.name!r} has no input {key!r}.{hint}")
+            self.input_spec(key)
         keys = tuple(key for key in self._keys if key in given)
         if keys not in self._calls and (missing := self._missing(keys)):
             raise InvalidArgumentError(f"the signature {self.name!r} needs {self._listing(missing)}")
@@ -147,11 +151,9 @@ class Signature(PlannedOnDemand):
 
     def _missing(self, keys: Sequence[str]) -> list[str]:
         """An input may be left out if no output needs it, or if the graph has a default for it."""
-        graph = self._graph
-        ends = _nodes([*tensor_names(self.outputs), *self._spec.targets])
-        needed = dag.needed_by(graph.dag, filter(graph.__contains__, ends)) - _nodes(self._feeds(keys))
-        wanting = {name for name in needed if graph[name].op != "PlaceholderWithDefault"}
-        return [key for key in self._keys if _nodes(self._feeds([key])) & wanting]
+        needed = self._graph.between(self._feeds(keys), [*tensor_names(self.outputs), *self._spec.targets])
+        wanting = {node.name for node in needed if node.op != "PlaceholderWithDefault"}
+        return [key for key in self._keys if key not in keys and _nodes(self._feeds([key])) & wanting]
 
     def _feeds(self, keys: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(tensor_names({key: self.inputs[key] for key in keys})))

@@ -3,8 +3,11 @@
 from tests.ops.declare import floats, op, strings
 
 NAME, TWO = strings("x"), strings(["a", "b"])
+TYPES = {"key_dtype": "string", "value_dtype": "int64"}
 
 CASES = [
+    op.InitializeTableFromTextFile(op.HashTable(**TYPES), TWO, key_index=-2, value_index=-1),
+    op.InitializeTableFromTextFileV2(op.HashTableV2(**TYPES), TWO, key_index=-2, value_index=-1),
     op.ShardedFilename(strings("model"), 3, 12),
     op.ShardedFilespec(strings("model"), 12),
     op.ReadFile(TWO),
