@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphexec.compiler.nesting import Gate
 from graphexec.errors import InternalError, InvalidArgumentError, OpError
 from graphexec.framework.current import Function
 from graphexec.framework.op_kernel import NodeContext
@@ -34,7 +35,7 @@ def check_callees(ctx: NodeContext) -> None:
                 expected,
                 InvalidArgumentError if surplus else InternalError,
             )
-        case "PartitionedCall":
+        case "PartitionedCall" if not isinstance(ctx.node, Gate):
             _check(attrs["f"], given, expected)
 
 

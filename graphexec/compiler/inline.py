@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
+from graphexec.compiler.nesting import Turn, dtype_of, makes_ref, role
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
@@ -39,20 +40,27 @@ def inline_calls(function: Function, library: Library, only: Container[str] | No
 
     A call stays where the function is recursive, or where its inputs may be dead.
     """
-    inliner = _Inliner(library, {node.name for node in function.arguments + function.nodes}, only)
+    if isinstance(function, Turn):
+        return function
+    inliner = _Inliner(library, {node.name: node for node in function.arguments + function.nodes}, only)
     nodes = tuple(inliner.expand(function.nodes, (function.name,)))
     return function.with_nodes(nodes) if inliner.count else function
 
 
+def _may_kill(node: Node) -> bool:
+    return role(node) in ("Switch", "_SwitchN", "Enter")
+
+
 class _Inliner:
-    def __init__(self, library: Library, taken: set[str], only: Container[str] | None) -> None:
-        self.library, self.taken, self.only = library, taken, only
+    def __init__(self, library: Library, nodes: dict[str, Node], only: Container[str] | None) -> None:
+        self.library, self.nodes, self.taken, self.only = library, nodes, set(nodes), only
         self.may_be_dead: set[str] = set()
         self.count = 0
 
     def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
         for node in (as_call(node, self.library) for node in nodes):
-            if node.op.endswith(("Switch", "Enter")) or not self.may_be_dead.isdisjoint(node.predecessors):
+            self.nodes[node.name] = node
+            if _may_kill(node) or not self.may_be_dead.isdisjoint(node.predecessors):
                 self.may_be_dead.add(node.name)
             if (body := self._body_to_inline(node, stack)) is None:
                 yield node
@@ -73,12 +81,17 @@ class _Inliner:
                 raise InvalidArgumentError(
                     f"{body.name!r} takes {len(body.arguments)} inputs, not {len(node.inputs)}"
                 )
-            has_v1_control_flow = any(inner.op.endswith(("Switch", "Enter")) for inner in body.nodes)
+            has_v1_control_flow = any(map(_may_kill, body.nodes))
             return None if body.name in stack or has_v1_control_flow else body.pruned()
 
     def _instantiate(self, call: Node, body: Function) -> Iterator[Node]:
         """Yield the body's nodes, then a node of the call's name that hands on the results."""
         given = {Output(node.name): tensor for node, tensor in zip(body.arguments, call.inputs, strict=True)}
+        for parameter, tensor in given.items():
+            if makes_ref(source := self.nodes[tensor.node], tensor.port):  # It is read once, at the call.
+                given[parameter] = Output(self._unused(f"{call.name}/{parameter.node}"))
+                attrs = {"T": dtype_of(source, tensor.port)}
+                yield Node(given[parameter].node, "Identity", (tensor,), attrs, call.control_inputs)
         names = {node.name: self._unused(f"{call.name}/{node.name}") for node in body.nodes}
         computed = {node.name for node in body.nodes if node.op != "Const"}
 
@@ -94,8 +107,8 @@ class _Inliner:
             )
         controls = call.control_inputs + tuple(names[name] for name in body.targets)
         results = tuple(map(moved, body.results))
-        op, attrs = ("IdentityN", {"T": call.attr("Tout")}) if results else ("NoOp", {})
-        yield Node(call.name, op, results, attrs, controls)
+        op, types = ("IdentityN", {"T": call.attr("Tout")}) if results else ("NoOp", {})
+        yield Node(call.name, op, results, types, controls)
 
     def _unused(self, name: str) -> str:
         while name in self.taken:

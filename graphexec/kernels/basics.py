@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType
@@ -29,8 +31,22 @@ def placeholder(*, dtype: DType, shape: PartialShape) -> Tensor:
 
 
 @kernel("Identity", "IdentityN", "PlaceholderWithDefault", "PreventGradient", "Snapshot", "StopGradient")
+@kernel("DebugGradientIdentity", "DebugGradientRefIdentity", "GuaranteeConst", "RefIdentity")
 def identity(x: Any) -> Any:
     return x
+
+
+@kernel("FakeParam")
+def fake_param(*, dtype: DType, shape: PartialShape) -> Any:
+    """Stands in, on one branch of a conditional, for what only another computes. Nothing reads it."""
+    sizes = [size or 0 for size in shape or ()]
+    return zeros(sizes, dtypes.storage(dtype))
+
+
+@kernel("DeviceIndex")
+def device_index(*, device_names: tuple[str, ...]) -> Tensor:
+    """Return the place of our device's type in the list, or else the list's length."""
+    return np.int32((*device_names, "CPU").index("CPU"))
 
 
 @kernel("NoOp")

@@ -1,0 +1,90 @@
+"""What the passes share that move a TF1 loop or branch into a function of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from graphexec.errors import InvalidArgumentError, OpError
+from graphexec.graph.dtypes import DType
+from graphexec.graph.function import ARGUMENT, Function
+from graphexec.graph.node import Node, Output
+from graphexec.graph.op_table import find_op
+from graphexec.graph.opdef import flat_dtypes, spans
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Nested(Function):
+    """A part of a graph, cut out as a function. Unlike one of the library, it takes and returns refs."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Turn(Nested):
+    """One turn of a loop frame. Its arguments and results may be dead too."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gate(Node):
+    """A node that runs Nested functions, or an argument of one. Refs go through it unread."""
+
+    ref_outputs: frozenset[int] = frozenset()
+
+    def blame(self, error: OpError) -> None:
+        """It is not the user's node, and those inside it have the user's names."""
+        if error.node is None:
+            super().blame(error)
+
+
+def role(node: Node) -> str:
+    """Return a node's op, counting RefSwitch as Switch, and so on."""
+    return node.op.removeprefix("Ref")
+
+
+def as_identity(node: Node, tensor: Output) -> Node:
+    """Return an Identity to stand where an Enter, Exit, Switch or Merge did. It keeps a ref a ref."""
+    op = "RefIdentity" if node.op.startswith("Ref") else "Identity"
+    return Node(node.name, op, (tensor,), {"T": node.attr("T")}, node.control_inputs)
+
+
+def rewired(node: Node, moved: Mapping[Output, Output]) -> Node:
+    if moved.keys().isdisjoint(node.inputs):
+        return node
+    return replace(node, inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
+
+
+def makes_ref(node: Node, port: int) -> bool:
+    if isinstance(node, Gate):
+        return port in node.ref_outputs
+    op = find_op(node.op)
+    if op is None or not any(arg.is_ref for arg in op.outputs):
+        return False
+    places = spans(op.outputs, op.with_defaults(node.attrs))
+    return any(arg.is_ref and port in places[arg.name] for arg in op.outputs)
+
+
+def ref_ports(sources: Iterable[tuple[Node, int]]) -> frozenset[int]:
+    """Return the positions of those among some outputs that are refs."""
+    return frozenset(at for at, (node, port) in enumerate(sources) if makes_ref(node, port))
+
+
+def dtype_of(node: Node, port: int = 0) -> DType:
+    op = find_op(node.op)
+    with node.blamed():
+        types = flat_dtypes(op.outputs, op.with_defaults(node.attrs)) if op else ()
+        if port >= len(types):
+            raise InvalidArgumentError(f"it has no output {port}")
+    return types[port]
+
+
+def argument_for(name: str, node: Node, port: int = 0) -> Gate:
+    """Return an argument that can take one of a node's outputs."""
+    attrs = {"T": dtype_of(node, port), "index": 0}
+    return Gate(name, ARGUMENT, attrs=attrs, ref_outputs=ref_ports([(node, port)]))
+
+
+def check_arity(node: Node) -> None:
+    """Refuse a Switch, an Enter or the like that a pass would trip over before it is bound."""
+    if op := find_op(node.op):
+        with node.blamed():
+            if len(node.inputs) != (count := len(flat_dtypes(op.inputs, op.checked_attrs(node.attrs)))):
+                raise InvalidArgumentError(f"it takes {count} inputs, but has {len(node.inputs)}")
