@@ -34,9 +34,15 @@ class Band(NamedTuple):
             raise InvalidArgumentError(f"the first of the diagonals {ends} lies above the second")
         return cls(ends[0], ends[-1])
 
+    @classmethod
+    def within(cls, matrices: Tensor, k: Tensor) -> Band:
+        check_min_rank(matrices, 2, "the input")
+        band, (rows, columns) = cls.of(k), matrices.shape[-2:]
+        if any(end and not -rows < end < columns for end in band):
+            raise InvalidArgumentError(f"a matrix of {rows} by {columns} lacks the diagonals {list(band)}")
+        return band
+
     def stored_shape(self, rows: int, columns: int) -> Shape:
-        if any(end and not -rows < end < columns for end in self):
-            raise InvalidArgumentError(f"a matrix of {rows} by {columns} lacks the diagonals {list(self)}")
         longest = min(rows + min(self.high, 0), columns - max(self.low, 0))
         return (longest,) if self.low == self.high else (self.high - self.low + 1, longest)
 
@@ -76,9 +82,8 @@ def _set_band(matrices: Tensor, diagonals: Tensor, band: Band, align: str) -> Te
 def matrix_diag_part(
     x: Tensor, k: Tensor = None, padding: Tensor = None, *, align: str = "LEFT_LEFT"
 ) -> Tensor:
-    check_min_rank(x, 2, "the input")
+    band = Band.within(x, k)
     *batch, rows, columns = x.shape
-    band = Band.of(k)
     result = _filled((*batch, *band.stored_shape(rows, columns)), padding, x)
     if result.size:
         used, row, column = band.places(rows, columns, align)
@@ -88,8 +93,7 @@ def matrix_diag_part(
 
 @kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def matrix_set_diag(x: Tensor, diagonals: Tensor, k: Tensor = None, *, align: str = "LEFT_LEFT") -> Tensor:
-    check_min_rank(x, 2, "the input")
-    return _set_band(x.copy(), diagonals, Band.of(k), align)
+    return _set_band(x.copy(), diagonals, Band.within(x, k), align)
 
 
 @kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")

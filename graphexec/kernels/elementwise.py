@@ -11,6 +11,7 @@ from graphexec.errors import FailedPreconditionError, InternalError, InvalidArgu
 from graphexec.framework.primitives import Tensor, require, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import STRING, DType, describe, storage
+from graphexec.kernels.complex_numbers import complex_
 from graphexec.kernels.rules import (
     broadcasting,
     check_broadcast,
@@ -189,6 +190,8 @@ def round_(x: Tensor) -> Tensor:
 @kernel("ClipByValue")
 def clip_by_value(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     check_same_shape(x, *(bound for bound in (low, high) if bound.ndim))
+    if x.dtype.kind == "c":
+        return complex_(*(clip_by_value(part(x), part(low), part(high)) for part in (np.real, np.imag)))
     return np.maximum(np.minimum(x, high), low)
 
 
@@ -277,12 +280,9 @@ def select_v2(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
 @kernel("Select")
 def select(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     """The condition is a scalar, has a value for each row, or has one for each element."""
-    if condition.ndim:
-        check_same_shape(then, otherwise)
+    check_same_shape(then, otherwise)
     if condition.shape not in ((), then.shape[:1], then.shape):
         raise InvalidArgumentError(f"{describe(condition)} cannot choose among the rows of {describe(then)}")
-    if then.shape != otherwise.shape:
-        return then if condition else otherwise
     return np.where(condition.reshape(condition.shape + (1,) * (then.ndim - condition.ndim)), then, otherwise)
 
 

@@ -20,7 +20,7 @@ from graphexec.kernels.rules import (
 
 @kernel("ReverseV2")
 def reverse(x: Tensor, axis: Tensor) -> Tensor:
-    return np.flip(x, tuple(distinct_axes(vector(axis, "the axes"), x.ndim))) if x.ndim and x.size else x
+    return np.flip(x, tuple(distinct_axes(vector(axis, "the axes"), x.ndim))) if x.ndim else x
 
 
 @kernel("Reverse")

@@ -48,7 +48,7 @@ def scatter_nd(
     if indices.ndim == 1:
         indices = indices[:, None]
     depth = indices.shape[-1]
-    if depth > target.ndim or updates.shape != indices.shape[:-1] + target.shape[depth:]:
+    if not 0 < depth <= target.ndim or updates.shape != indices.shape[:-1] + target.shape[depth:]:
         raise InvalidArgumentError(
             f"the updates {describe(updates)} do not fit {describe(target)} at indices {describe(indices)}"
         )

@@ -17,6 +17,7 @@ CASES = [
     op.MatrixDiagPartV3(floats(3, 4), [-2, 3], 9.0),
     op.MatrixSetDiagV3(floats(3, 4), floats(4, 3), [-1, 2], align="LEFT_RIGHT"),
     *(op.MatrixBandPart(floats(2, 3, 4), *counts) for counts in ((0, -1), (-1, 0), (1, 2), (4, 0))),
+    op.MatrixDiagV3(floats(3, 1), [-1, 1], -1, -1, 9.0),
 ]
 
 

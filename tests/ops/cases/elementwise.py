@@ -55,4 +55,5 @@ CASES = [
     *(op.Cross(floats(2, size), floats(2, size)) for size in (3, 2)),
     op.ApproximateEqual(floats(8), floats(8), tolerance=2.0),
     *(op.Bitcast(ints(3, 2), type=name) for name in ("uint32", "int8", "int64", "complex128")),
+    op.ClipByValue(floats(4, dtype="complex64"), -1 - 2j, 2 + 1j),
 ]

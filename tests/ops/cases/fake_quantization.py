@@ -27,4 +27,4 @@ def generate(rng):
     low, high = floats(3, high=1), floats(3, low=1)
     yield op.FakeQuantWithMinMaxVarsPerChannel(X, low, high, **attrs)
     flags = {name: rng.random() < 0.5 for name in ("signed_input", "range_given")}
-    yield op.QuantizeAndDequantizeV4(X, low, high, axis=1, **attrs, **flags)
+    yield op.QuantizeAndDequantizeV4(X, floats(high=1), floats(low=1), **attrs, **flags)
