@@ -1,0 +1,35 @@
+"""Optimisers, beyond what the recorded answers show."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+
+
+def variable(g, value):
+    handle = g.VarHandleOp(shared_name="v", dtype="float32", shape=value.shape)
+    return handle, g.AssignVariableOp(handle, value), g.ReadVariableOp(handle, dtype="float32")
+
+
+def test_concurrent_updates_all_count(g, open_session):
+    start = np.arange(70_000, dtype=np.float32)
+    handle, initialize, read = variable(g, start)
+    dense = g.ResourceApplyGradientDescent(handle, 1.0, np.ones_like(start))
+    sparse = g.ResourceSparseApplyProximalGradientDescent(handle, 1.0, 0.0, 0.0, [1.0, 1.0], [5, 5])
+    session = open_session(g)
+    session.run_sync([], targets=[initialize])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda update: session.run_sync([], targets=[update]), [dense, sparse] * 20))
+    assert np.array_equal(session.run_sync(read), start - 20 - 40 * (start == 5))
+
+
+def test_a_bad_index_changes_no_row(g, open_session):
+    handle, initialize, read = variable(g, np.float32([1, 2]))
+    update = g.ResourceSparseApplyProximalGradientDescent(handle, 1.0, 0.0, 0.0, [1.0, 1.0], [0, 2])
+    session = open_session(g)
+    session.run_sync([], targets=[initialize])
+    with pytest.raises(gx.errors.InvalidArgumentError, match=r"index 2 is not in \[0, 2\)"):
+        session.run_sync([], targets=[update])
+    assert session.run_sync(read).tolist() == [1, 2]
