@@ -12,9 +12,9 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Shape, Tensor, zeros
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.hash_tables import MutableTable
+from graphexec.kernels.hashing import _murmur
+from graphexec.kernels.philox import LONG
 from graphexec.limits import check_size
-
-LONG = (1 << 64) - 1
 
 
 class DenseTable(MutableTable):
@@ -143,17 +143,3 @@ def _hash(key: int | bytes | tuple[Any, ...]) -> int:
     for part in key:
         combined ^= (_hash(part) + 0x9E3779B97F4A7800 + (combined << 10) + (combined >> 4)) & LONG
     return combined
-
-
-def _murmur(data: bytes) -> int:
-    """MurmurHash64A, under TensorFlow's seed."""
-    factor = 0xC6A4A7935BD1E995
-    state = 0xDECAFCAFFE ^ len(data) * factor & LONG
-    for start in range(0, len(data), 8):
-        word = int.from_bytes(data[start : start + 8], "little")
-        if start + 8 <= len(data):
-            word = word * factor & LONG
-            word = (word ^ word >> 47) * factor
-        state = (state ^ word) * factor & LONG
-    state = (state ^ state >> 47) * factor & LONG
-    return state ^ state >> 47
