@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -99,6 +99,10 @@ class Seeded:
         with self._lock:
             start, self._stream = self._stream, self._stream.skip(blocks)
         return start
+
+    def words(self) -> Iterator[int]:
+        while True:
+            yield from self.reserve(FEW).blocks(np.arange(FEW)).reshape(-1).tolist()
 
 
 def group_size(dtype: DType) -> int:
