@@ -6,15 +6,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.cell import Cell, frozen, read
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.primitives import Shape, Tensor
 from graphexec.framework.resources import Resource
-from graphexec.graph.dtypes import DType, describe
+from graphexec.graph.dtypes import DType, describe, storage
+from graphexec.graph.shapes import PartialShape
 
 
 class Variable(Cell, Resource):
@@ -23,9 +24,12 @@ class Variable(Cell, Resource):
     Reading takes no lock. Whoever computes the next value from the last holds `lock` meanwhile.
     """
 
-    def __init__(self, name: str, dtype: DType, value: Any = None) -> None:
+    def __init__(self, name: str, dtype: DType, value: Any = None, shape: PartialShape = None) -> None:
+        if value is None and shape and 0 in shape and None not in shape:  # It can have but one value.
+            value = np.empty(cast(Shape, shape), storage(dtype))
         super().__init__(frozen(value))
         self.name, self.dtype = name, dtype
+        self.declared_shape = shape
         self.lock = threading.RLock()
 
     def __str__(self) -> str:

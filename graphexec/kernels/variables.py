@@ -12,23 +12,26 @@ changes variables takes either, and is atomic, if it is written like this:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from graphexec.errors import InvalidArgumentError, NotFoundError
+from graphexec.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
 from graphexec.framework import handles
 from graphexec.framework.current import Effect
 from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.op_kernel import NodeContext
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.registry import kernel
+from graphexec.framework.resources import Resource
 from graphexec.framework.variable import RefVariable, uninitialized
 from graphexec.framework.variable import Variable as Variable
-from graphexec.graph import dtypes
+from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType, describe
+from graphexec.graph.shapes import PartialShape
+from graphexec.kernels.rules import check_rank
 
 
 def variable_of(source: Any, dtype: DType | None = None) -> Variable:
@@ -51,33 +54,97 @@ def updating(*sources: Any, dtype: DType | None = None) -> Iterator[list[Variabl
 
 
 @kernel("VarHandleOp", effect=handles.handle_effect)
-def var_handle(*, container: str, shared_name: str, dtype: DType, shape: Any) -> ResourceHandle:
+def var_handle(
+    *, container: str, shared_name: str, dtype: DType, shape: PartialShape, debug_name: str = ""
+) -> ResourceHandle:
+    held = ((dtype, shape),)
     if shared_name == handles.ANONYMOUS_NAME:
-        return ResourceHandle.owning(Variable("anonymous", dtype))
-    return ResourceHandle(Variable, shared_name, container or "localhost", ((dtype, shape),))
+        return ResourceHandle.owning(Variable(debug_name or "anonymous", dtype), dtypes_and_shapes=held)
+    return ResourceHandle.named(Variable, container, shared_name, dtypes_and_shapes=held)
+
+
+@kernel("_VarHandlesOp", effect=handles.handle_effect)
+def var_handles(*, ctx: NodeContext) -> list[ResourceHandle]:
+    lists = [ctx.attr(name) for name in ("containers", "shared_names", "dtypes", "shapes")]
+    if any(len(each) != ctx.attr("N") for each in lists):
+        raise InvalidArgumentError(f"it needs {ctx.attr('N')} each of containers, names, dtypes and shapes")
+    return [
+        var_handle(container=container, shared_name=name, dtype=dtype, shape=shape)
+        for container, name, dtype, shape in zip(*lists, strict=True)
+    ]
 
 
 @kernel("Variable", "VariableV2", effect=Effect.READS, traceable=True)
-def ref_variable(*, dtype: DType, ctx: NodeContext) -> Variable:
+def ref_variable(*, dtype: DType, shape: PartialShape, ctx: NodeContext) -> Variable:
     handle = handles.handle_for(ctx, RefVariable, by_node_name=True)
-    variable = handles.lookup_or_create(RefVariable, handle, lambda: RefVariable(handle.name, dtype))
+    variable = handles.lookup_or_create(
+        RefVariable, handle, lambda: RefVariable(handle.name, dtype, shape=shape)
+    )
     return variable_of(variable, dtype)
 
 
+@kernel("TemporaryVariable", effect=Effect.WRITES)
+def temporary_variable(*, dtype: DType, shape: PartialShape, var_name: str, ctx: NodeContext) -> Variable:
+    if not shapes.is_known(shape):
+        raise InvalidArgumentError(f"the shape must be fully known, but is {shapes.describe(shape)}")
+    variable = RefVariable(var_name or ctx.node.name, dtype)
+    variable.assign(zeros(ctx.attr("shape"), dtypes.storage(dtype)), copy=False)
+    ctx.step_container.create(RefVariable, variable.name, variable)
+    return variable
+
+
+@kernel("DestroyTemporaryVariable", effect=Effect.WRITES)
+def destroy_temporary_variable(variable: Variable, *, var_name: str, ctx: NodeContext) -> Tensor:
+    if not var_name:
+        raise InvalidArgumentError("the attr 'var_name' is empty")
+    value = variable.read()
+    ctx.step_container.pop(RefVariable, var_name)  # Not closed: a node that holds the ref may yet read it.
+    return value
+
+
+@kernel("DestroyResourceOp", effect=Effect.WRITES)
+def destroy_resource(handle: ResourceHandle, *, ignore_lookup_error: bool) -> None:
+    if isinstance(handle, Resource):  # One that stands for itself goes with its last reference, or its step.
+        return
+    try:
+        handles.delete(Resource, handle)
+    except NotFoundError:
+        if not ignore_lookup_error:
+            raise
+
+
 @kernel("ReadVariableOp", effect=Effect.READS, traceable=True)
-def read_variable(handle: ResourceHandle, *, dtype: DType) -> Tensor:
+def read_variable(handle: ResourceHandle, *, dtype: DType | None = None) -> Tensor:
     try:
         return variable_of(handle, dtype).read()
     except NotFoundError:
         raise uninitialized(handle.name) from None
 
 
+@kernel("_ReadVariablesOp", effect=Effect.READS, traceable=True)
+def read_variables(sources: list[ResourceHandle], *, dtypes: Sequence[DType]) -> list[Tensor]:
+    return [read_variable(source, dtype=dtype) for source, dtype in zip(sources, dtypes, strict=True)]
+
+
+@kernel("VariableShape", effect=Effect.READS, traceable=True)
+def variable_shape(handle: ResourceHandle, *, out_type: DType) -> Tensor:
+    variable = variable_of(handle)
+    value = variable.read()
+    return np.array(() if dtypes.is_opaque(variable.dtype) else value.shape, out_type)
+
+
 @kernel("VarIsInitializedOp", "IsVariableInitialized", effect=Effect.READS)
 def is_initialized(source: Any) -> Tensor:
     try:
         return np.bool_(variable_of(source).is_initialized)
-    except NotFoundError:
+    except (NotFoundError, InvalidArgumentError):
         return np.False_
+
+
+@kernel("DisableCopyOnRead", effect=Effect.READS)
+def disable_copy_on_read(handle: ResourceHandle) -> None:
+    """No read copies, so all that is left to do is to see that the variable exists."""
+    read_variable(handle)
 
 
 @kernel("AssignVariableOp", effect=Effect.WRITES)
@@ -89,8 +156,10 @@ def assign_variable(handle: ResourceHandle, value: Tensor, *, dtype: DType, vali
 @kernel("Assign", effect=Effect.WRITES)
 def assign(variable: Variable, value: Tensor, *, validate_shape: bool) -> Variable:
     with variable.lock:
-        if validate_shape and variable.is_initialized and not dtypes.is_opaque(variable.dtype):
-            _check_shape(variable, value)
+        if validate_shape and not dtypes.is_opaque(variable.dtype):
+            _check_shape(
+                variable, variable.read().shape if variable.is_initialized else variable.declared_shape, value
+            )
         variable.assign(value)
     return variable
 
@@ -106,14 +175,29 @@ def assign_sub(source: Any, value: Tensor, *, dtype: DType | None = None) -> Var
 
 
 def _accumulate(ufunc: np.ufunc, variable: Variable, value: Tensor) -> Variable:
+    if not hasattr(value, "dtype") or value.dtype.kind in "Ob":
+        raise InvalidArgumentError(f"it takes numbers, but the value is {describe(value)}")
     with variable.lock:
-        _check_shape(variable, value)
-        variable.assign(ufunc(variable.read(), value), copy=False)
+        old = variable.read()
+        _check_shape(variable, old.shape, value)
+        variable.assign(ufunc(old, value), copy=False)
     return variable
 
 
-def _check_shape(variable: Variable, value: Tensor) -> None:
-    if variable.read().shape != value.shape:
+def _check_shape(variable: Variable, shape: PartialShape, value: Tensor) -> None:
+    if not shapes.compatible(shape, value.shape):
         raise InvalidArgumentError(
-            f"the variable {variable.name!r} is {variable}, but the value is {describe(value)}"
+            f"the variable {variable.name!r} has the shape {shapes.describe(shape)}, "
+            f"but the value is {describe(value)}"
         )
+
+
+@kernel("CountUpTo", "ResourceCountUpTo", effect=Effect.WRITES)
+def count_up_to(source: Any, *, limit: int, ctx: NodeContext) -> Tensor:
+    with updating(source, dtype=ctx.attr("T")) as [variable]:
+        count = variable.read()
+        check_rank(count, 0, f"the variable {variable.name!r}")
+        if count >= limit:
+            raise OutOfRangeError(f"the variable {variable.name!r} has reached its limit of {limit}")
+        variable.assign(count + 1, copy=False)
+    return count
