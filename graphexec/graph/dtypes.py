@@ -87,6 +87,6 @@ def is_opaque(dtype: DType) -> bool:
 
 def describe(tensor: Any) -> str:
     """Describe a value for an error message, as in `float32[8,64]`."""
-    if not hasattr(tensor, "dtype"):
+    if not (hasattr(tensor, "dtype") and hasattr(tensor, "shape")):
         return type(tensor).__name__
     return f"{name_of(tensor.dtype)}[{','.join(map(str, tensor.shape))}]"

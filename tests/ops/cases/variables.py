@@ -7,7 +7,7 @@ ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def handle(name="v", dtype="float32", **attrs):
-    return op.VarHandleOp(shared_name=name, shape=[3, 2], dtype=dtype, **attrs)
+    return op.VarHandleOp(shared_name=name, shape=None, dtype=dtype, **attrs)
 
 
 def read(source, dtype="float32"):
@@ -24,7 +24,7 @@ BOTH = op._VarHandlesOp(
 )
 
 CASES = [
-    case(op.VarIsInitializedOp(V), read(V), SET, op.VarIsInitializedOp(V), read(V), read(V, "int32")),
+    case(op.VarIsInitializedOp(V), read(V), SET, op.VarIsInitializedOp(V), read(V), read(COUNT, "int32")),
     case(SET, read(handle()), read(handle("other")), read(handle(container="c"))),
     case(
         SET,
@@ -34,7 +34,7 @@ CASES = [
     case(op.AssignVariableOp(handle(""), floats(2)), read(handle(""))),
     case(read(FRESH).after(op.AssignVariableOp(FRESH, floats(2))), op.VarIsInitializedOp(FRESH)),
     case(SET, op.AssignVariableOp(V, floats(4)), read(V), op.VariableShape(V, out_type="int64")),
-    case(SET, op.AssignVariableOp(V, floats(4), validate_shape=True), op.AssignVariableOp(V, ints(3, 2))),
+    case(SET, op.AssignVariableOp(V, floats(4), validate_shape=True), op.AssignVariableOp(COUNT, ints(3, 2))),
     case(op.AssignVariableOp(TEXT, strings(b"a\0")), read(TEXT, "string")),
     case(op.VariableShape(V), op.DisableCopyOnRead(V), SET, op.DisableCopyOnRead(V), read(V)),
     *(
