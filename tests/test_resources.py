@@ -188,7 +188,7 @@ async def test_a_steps_resources_close_exactly_once_however_it_ends(g, mode, end
     gate, log, x = Gate(), [], 0.0
     for kind in Logged, Raises, AsyncLogged, AwaitsThenRaises:
         x = custom(g, creating(kind(log, kind)), x)
-    y = custom(g, lambda x: {}[x] if ending == "error" else x, custom(g, gate.wait, x))
+    y = custom(g, lambda x: {}["key"] if ending == "error" else x, custom(g, gate.wait, x))
     async with gx.Session(g.load(), **mode) as session:
         run = asyncio.create_task(session.run(y, timeout=0.15 if ending == "time-out" else None))
         await gate.entered.wait()

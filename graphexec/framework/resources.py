@@ -42,9 +42,9 @@ Key: TypeAlias = tuple[type[Resource], str]
 class Container:
     """Resources by type and name, in the order of their creation. Safe across threads and event loops."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, closed: bool = False) -> None:
         self.name = name
-        self.closed = False
+        self.closed = closed
         self._resources: dict[Key, Any] = {}
         self._opening: dict[Key, Future[None]] = {}
         self._lock = threading.RLock()
@@ -163,7 +163,10 @@ class ScopedStepContainer(Container):
 
 
 class ResourceMgr:
-    """A session's resources, in named containers. Its `str` lists them, with the memory that each uses."""
+    """A session's resources, in named containers. Its `str` lists them, with the memory that each uses.
+
+    A container whose name starts with "_" is the session's own: it is neither listed nor cleared.
+    """
 
     def __init__(self) -> None:
         self._containers: dict[str, Container] = {}
@@ -171,7 +174,7 @@ class ResourceMgr:
         self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[Container]:
-        return iter(list(self._containers.values()))
+        return (each for each in list(self._containers.values()) if not each.name.startswith("_"))
 
     def __str__(self) -> str:
         return "\n".join(str(container) for container in self if container) or "no resources"
@@ -184,7 +187,7 @@ class ResourceMgr:
         name = name or DEFAULT_CONTAINER
         if name not in self._containers:
             with self._lock:
-                self._containers.setdefault(name, Container(name)).closed = self._closed
+                self._containers.setdefault(name, Container(name, self._closed))
         return self._containers[name]
 
     def create(self, kind: type[R], name: str, resource: R, container: str = "") -> None:
@@ -212,12 +215,14 @@ class ResourceMgr:
 
     async def clear(self) -> None:
         """Close every resource. The session can go on, and make new ones."""
-        await close_all(self.take_all(reuse=True))
+        await close_all([resource for container in self for resource in container.take_all(reuse=True)])
 
-    def take_all(self, *, reuse: bool = False) -> list[Resource]:
+    def take_all(self) -> list[Resource]:
+        """Empty every container for good, leaving it to the caller to close what they held."""
         with self._lock:
-            self._closed |= not reuse
-        return [resource for container in self for resource in container.take_all(reuse=reuse)]
+            self._closed = True
+            containers = list(self._containers.values())
+        return [resource for container in containers for resource in container.take_all()]
 
 
 def close_soon(resource: Resource) -> None:

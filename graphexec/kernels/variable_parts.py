@@ -84,7 +84,8 @@ def strided_slice_assign(
     with variable.editing() as target:
         part = target[(*subscript(target.shape, begin, end, strides, masks), ...)]
         try:
-            part[...] = value
+            if part.size:  # TensorFlow takes any value for an empty slice.
+                part[...] = value
         except ValueError:
             raise InvalidArgumentError(
                 f"the value {describe(value)} cannot be broadcast to the slice {describe(part)}"

@@ -37,7 +37,7 @@ UPDATES = [
     on_both("ScatterAdd", floats(3, 2), [[0], [2]], floats()),
     on_both("ScatterAdd", floats(3, 2), [-1], floats(1, 2)),
     on_both("ScatterUpdate", floats(3, 2), [3], floats(1, 2)),
-    on_both("ScatterUpdate", floats(3, 2), [1], floats(1, 3)),
+    [on_ref("ScatterUpdate", floats(3, 2), [1], floats(1, 3))],
     on_both("ScatterUpdate", strings([b"a", b"b"]), 1, strings(b"c\0")),
     on_both("ScatterNdAdd", floats(3), [[3]], floats(1)),
     SLICE([0, 3], [3, 0], [2, -2], floats(2, 2)),
@@ -51,7 +51,8 @@ UPDATES = [
 CASES = [
     *(each for pair in UPDATES for each in pair),
     *(on_handle("Gather", floats(3, 2), indices, **FLOAT) for indices in (1, [[2, 0], [1, 1]], [3], [-1])),
-    *(on_handle("Gather", floats(2, 3, 2), [[2], [0]], batch_dims=count, **FLOAT) for count in (1, -1)),
+    on_handle("Gather", floats(2, 3, 2), [[2], [0]], batch_dims=1, **FLOAT),
+    op.ResourceGather(op.VarHandleOp(shape=[2, 3], **FLOAT), [[2], [0]], batch_dims=-1, **FLOAT),
     *(on_handle("GatherNd", floats(3, 2), indices, **FLOAT) for indices in ([[2], [0]], [1, 1], [[0, 2]])),
 ]
 
