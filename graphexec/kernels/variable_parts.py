@@ -25,6 +25,7 @@ _COMBINERS: dict[str, Combine] = {
     "Min": np.minimum,
     "Max": np.maximum,
 }
+_ROW_COMBINERS: dict[str, Combine] = {**_COMBINERS, "Mul": np.multiply, "Div": divide}
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
@@ -70,7 +71,7 @@ def _nd_scatterer(combine: Combine) -> Callable[..., Variable]:
     return scatter_slices
 
 
-for _name, _combine in (_COMBINERS | {"Mul": np.multiply, "Div": divide}).items():
+for _name, _combine in _ROW_COMBINERS.items():
     kernel(f"Scatter{_name}", f"ResourceScatter{_name}", effect=Effect.WRITES)(_scatterer(_combine))
 for _name, _combine in _COMBINERS.items():
     kernel(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", effect=Effect.WRITES)(_nd_scatterer(_combine))
