@@ -1,4 +1,4 @@
-"""The ops that TensorFlow's optimiser writes in place of a product, a shift and an activation."""
+"""The ops that TensorFlow's optimisers write in place of a product and its neighbours."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from graphexec.graph.dtypes import describe
 from graphexec.kernels import activations
 from graphexec.kernels.convolution import convolve
 from graphexec.kernels.elementwise import erf
+from graphexec.kernels.joining import mirror_pad
 from graphexec.kernels.matmul import mat_mul
 from graphexec.kernels.normalization import bias_add, check_channels, normalized
+from graphexec.kernels.resizing import resize_bilinear
 from graphexec.kernels.sliding import Sizes, channels_last, in_format
 
 _ARGUMENT_COUNTS = {"BiasAdd": 1, "FusedBatchNorm": 4}
@@ -99,3 +101,30 @@ def fused_conv_2d(
     )
     y = _finish(channels_last(product, data_format), args, fused_ops, epsilon, leakyrelu_alpha)
     return in_format(y, data_format).astype(image.dtype, copy=False)
+
+
+@kernel("FusedPadConv2D")
+def fused_pad_conv_2d(
+    image: Tensor, paddings: Tensor, weights: Tensor, *, mode: str, strides: Sizes, padding: str
+) -> Tensor:
+    padded = mirror_pad(image, paddings, mode=mode)
+    if padded.ndim != 4 or padded.shape[::3] != image.shape[::3]:
+        raise InvalidArgumentError(f"only the height and the width of {describe(image)} can be padded")
+    return convolve(padded, weights, strides=strides, padding=padding, data_format="NHWC", dilations=(1,) * 4)
+
+
+@kernel("FusedResizeAndPadConv2D")
+def fused_resize_and_pad_conv_2d(
+    image: Tensor,
+    size: Tensor,
+    paddings: Tensor,
+    weights: Tensor,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    strides: Sizes,
+    padding: str,
+) -> Tensor:
+    resized = resize_bilinear(image, size, align_corners=resize_align_corners, half_pixel_centers=False)
+    resized = resized.astype(image.dtype, copy=False)
+    return fused_pad_conv_2d(resized, paddings, weights, mode=mode, strides=strides, padding=padding)

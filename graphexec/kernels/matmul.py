@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, matmul
 from graphexec.framework.registry import kernel
@@ -24,13 +22,6 @@ def mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Te
     check_rank(a, 2, "a")
     check_rank(b, 2, "b")
     return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
-
-
-@kernel("SparseMatMul")
-def sparse_mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
-    """The operands are dense. That they hold many zeros is only a hint."""
-    a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
-    return mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 def adjoint(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ Positions are computed in float32, in TensorFlow's order, since their rounding d
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, take, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
+from graphexec.kernels.quantization import round_half_away
 from graphexec.kernels.rules import check_rank, vector
 from graphexec.kernels.sliding import check_shape
 from graphexec.limits import check_size
@@ -79,15 +81,13 @@ def _new_size(images: Tensor, size: Tensor) -> list[int]:
     return new
 
 
-def round_half_away(x: Tensor) -> Tensor:
-    whole = np.trunc(x)
-    return whole + np.trunc(2 * (x - whole))
+def _single(indices: Tensor) -> _Taps:
+    return _Taps(indices[:, None], np.ones((len(indices), 1), np.int8))
 
 
 def _nearest(axis: _Axis) -> _Taps:
     positions = (np.arange(axis.new, dtype=np.float32) + 0.5 * axis.half_pixel_centers) * axis.scale
-    indices = axis.clamped(round_half_away(positions) if axis.align_corners else positions)
-    return _Taps(indices[:, None], np.ones((axis.new, 1), np.int8))
+    return _single(axis.clamped(round_half_away(positions) if axis.align_corners else positions))
 
 
 def _linear(axis: _Axis) -> _Taps:
@@ -156,6 +156,16 @@ def _resample_back(gradients: Tensor, taps: Sequence[_Taps], old: Sequence[int])
     return gradients
 
 
+def _resample_back_in_float64(gradients: Tensor, taps: Sequence[_Taps], old: Sequence[int]) -> Tensor:
+    """TensorFlow rounds each term to float32 before it adds it, so the axes cannot be taken in turn."""
+    rows, columns = (list(zip(each.indices.T, each.weights.T, strict=True)) for each in taps)
+    total = np.float64(0)
+    for (y, y_weights), (x, x_weights) in itertools.product(rows, columns):
+        terms = gradients * _per_pixel(y_weights, 1) * _per_pixel(x_weights, 2)
+        total = total + _resample_back(terms.astype(np.float64), [_single(y), _single(x)], old)
+    return total
+
+
 @kernel("ResizeNearestNeighbor")
 def resize_nearest_neighbor(
     images: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
@@ -215,6 +225,8 @@ def _resize_gradient(method: Callable[[_Axis], _Taps], by_size: bool = False) ->
         check_rank(dy, 4, "the gradients")
         old = height_and_width(original) if by_size else _size_of(original)
         taps = [*map(method, _axes(old, dy.shape[1:3], align_corners, half_pixel_centers))]
+        if not by_size and original.dtype == np.float64:
+            return _resample_back_in_float64(dy, taps, old)
         return _resample_back(widened(dy), taps, old).astype((dy if by_size else original).dtype, copy=False)
 
     return gradient

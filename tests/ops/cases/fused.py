@@ -14,6 +14,8 @@ def convolution(*fused_ops, args=None):
 
 ACTIVATIONS = [[], ["Relu"], ["Relu6"], ["Elu"], ["LeakyRelu"]]
 STATISTICS = [floats(3), floats(3), floats(3), floats(3, low=1)]
+MARGINS = [[0, 0], [1, 2], [0, 1], [0, 0]]
+MIRRORED = {"mode": "REFLECT", "strides": [1, 2, 1, 1], "padding": "VALID"}
 
 CASES = [
     *(product("BiasAdd", *activation) for activation in [*ACTIVATIONS, ["Tanh"], ["Sigmoid"]]),
@@ -24,4 +26,6 @@ CASES = [
     *(convolution("BiasAdd", *activation) for activation in ACTIVATIONS),
     *(convolution("FusedBatchNorm", *activation, args=STATISTICS) for activation in ACTIVATIONS),
     convolution("FusedBatchNorm"),
+    op.FusedPadConv2D(floats(1, 3, 3, 2), MARGINS, floats(2, 2, 2, 1), **MIRRORED),
+    op.FusedResizeAndPadConv2D(floats(1, 3, 3, 2), [4, 2], MARGINS, floats(2, 2, 2, 1), **MIRRORED),
 ]

@@ -13,5 +13,4 @@ CASES = [
     op.BatchMatMulV3(ints(2, 3, dtype="int8"), ints(2, 3, dtype="int8"), adj_y=True, Tout="int32"),
     op.BatchMatMul(floats(2, 2, 3), floats(2, 1, 3), adj_y=True),
     op.BatchMatMul(floats(2, 2, 3), floats(1, 3, 1)),
-    op.SparseMatMul(floats(3, 2, dtype="bfloat16"), floats(3, 2), transpose_a=True),
 ]

@@ -1,0 +1,124 @@
+"""JPEG files.
+
+TensorFlow by default joins libjpeg's fast transform to its smooth upsampling of chroma. Pillow offers the
+fast one only with repeated chroma, so the smoothing and the conversion to RGB are then done here, in
+libjpeg's integer arithmetic.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import InvalidArgumentError
+from graphexec.formats.images.pixels import Pixels, check_channels, decompress
+
+_BAND = 1 << 15  # pixels converted at a time, so that the work stays in the cache
+
+
+def _header(data: bytes) -> Any:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    try:
+        return JpegImageFile(io.BytesIO(data))
+    except (SyntaxError, OSError, ValueError) as error:
+        raise InvalidArgumentError(f"the JPEG's header is damaged: {error}") from error
+
+
+def is_cut_short(data: bytes) -> bool:
+    """Say whether the last scan lacks the marker that ends the image."""
+    return data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda")
+
+
+def shape(data: bytes) -> tuple[int, int, int]:
+    header = _header(data)
+    return header.height, header.width, header.layers
+
+
+def _chroma_steps(header: Any, ratio: int) -> tuple[int, int]:
+    """Return by how much libjpeg would smoothly stretch the chroma, down and across."""
+    if header.layers != 3 or header.info.get("adobe_transform") == 0 or ratio == 8:
+        return 1, 1
+    luma, *chroma = [(down, across) for _, across, down, _ in header.layer]
+    if chroma[0] != chroma[1] or 0 in chroma[0]:
+        return 1, 1
+    down, across = luma[0] // chroma[0][0], luma[1] // chroma[0][1]
+    if ratio > 1 and down % 2 == across % 2 == 0:  # It shrinks the chroma less, instead.
+        down, across = down // 2, across // 2
+    too_narrow = across == 2 and header.width <= 4 * ratio
+    return (1, 1) if max(down, across) > 2 or too_narrow else (down, across)
+
+
+def _doubled(x: Pixels, axis: int, biases: tuple[int, int]) -> Pixels:
+    """Make two samples of each, weighing it thrice and the nearer neighbour once."""
+    x = np.moveaxis(x, axis, 0)
+    doubled = np.repeat(np.moveaxis(3 * x, 0, axis), 2, axis)
+    first, second = (np.moveaxis(doubled, axis, 0)[start::2] for start in (0, 1))
+    first += np.concatenate([x[:1], x[:-1]]) + biases[0]
+    second += np.concatenate([x[1:], x[-1:]]) + biases[1]
+    return doubled
+
+
+def _smoothed(repeated: Pixels, down: int, across: int) -> Pixels:
+    x = repeated[::down, ::across].astype(np.int16)
+    if down == across:
+        x = _doubled(_doubled(x, 0, (0, 0)), 1, (8, 7)) >> 4
+    else:
+        x = _doubled(x, 0 if down > 1 else 1, (1, 2)) >> 2
+    return x[: repeated.shape[0], : repeated.shape[1]]
+
+
+def _to_rgb(pixels: Pixels, down: int, across: int) -> Pixels:
+    """Convert in place, from YCbCr whose chroma is repeated."""
+    chroma = [_smoothed(pixels[..., channel], down, across) for channel in (1, 2)]
+    rows = max(_BAND // pixels.shape[1], 1)
+    for top in range(0, len(pixels), rows):
+        band = pixels[top : top + rows]
+        blue, red = (each[top : top + rows].astype(np.int32) - 128 for each in chroma)
+        luma = (band[..., 0].astype(np.int32) << 16) + (1 << 15)
+        for channel, shift in enumerate((91881 * red, -22554 * blue - 46802 * red, 116130 * blue)):
+            band[..., channel] = np.clip((luma + shift) >> 16, 0, 255)
+    return pixels
+
+
+def _window(crop: Sequence[int] | None, height: int, width: int) -> tuple[slice, slice]:
+    top, left, rows, columns = crop or (0, 0, height, width)
+    if not (0 <= top < top + rows <= height and 0 <= left < left + columns <= width):
+        raise InvalidArgumentError(f"the window {crop} does not lie within an image of {height} by {width}")
+    return slice(top, top + rows), slice(left, left + columns)
+
+
+def _from_inks(inks: Pixels, inverted: bool) -> Pixels:
+    light = (inks if inverted else 255 - inks).astype(np.uint16)
+    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+
+def decode(
+    data: bytes,
+    channels: int,
+    ratio: int = 1,
+    fast: bool = True,
+    smooth: bool = True,
+    crop: Sequence[int] | None = None,
+) -> Pixels:
+    """`crop` is the top, left, height and width of a window on the image, once shrunk by `ratio`."""
+    check_channels("JPEG", channels, 1, 3)
+    header = _header(data)
+    height, width = -(-header.height // ratio), -(-header.width // ratio)
+    rows, columns = _window(crop, height, width)
+
+    def read(mode: str) -> Pixels:
+        return decompress(data, height, width, mode, "jpeg", mode, "", ratio, fast)
+
+    if (channels or header.layers) == 1:
+        return read("L")[rows, columns]
+    if header.layers == 4:
+        return _from_inks(read("CMYK")[rows, columns], "adobe" in header.info)
+    if not (fast and smooth) or (steps := _chroma_steps(header, ratio)) == (1, 1):
+        return read("RGB")[rows, columns]
+    # Smoothing sees no further than the window's right edge, and the start of the block that holds its left.
+    margin = columns.start % (8 * header.layer[0][1] // ratio)
+    return _to_rgb(read("YCbCr")[:, columns.start - margin : columns.stop], *steps)[rows, margin:]

@@ -1,0 +1,44 @@
+import numpy as np
+
+from tests.ops.declare import floats, op
+
+
+def doubles(*shape, low=-4):
+    return floats(*shape, low=low, dtype="float64")
+
+
+def complexes(*shape):
+    return floats(*shape, dtype="complex128")
+
+
+BOTH = (False, True)
+SINGULAR = np.float64([[1, 2], [2, 4]])
+
+CASES = [
+    op.MatrixInverse(doubles(2, 3, 3)),
+    op.MatrixInverse(complexes(3, 3), adjoint=True),
+    op.MatrixInverse(SINGULAR),
+    op.MatrixSolve(doubles(2, 3, 3), doubles(2, 3, 1)),
+    op.MatrixSolve(complexes(3, 3), complexes(3, 2), adjoint=True),
+    op.MatrixSolve(SINGULAR, doubles(2, 1)),
+    op.MatrixSolve(doubles(2, 3, 3), doubles(3, 1)),
+    *(
+        op.MatrixSolveLs(doubles(rows, 3), doubles(rows, 2), 0.5, fast=fast)
+        for rows in (2, 4)
+        for fast in BOTH
+    ),
+    op.MatrixSolveLs(SINGULAR, doubles(2, 1), 0.0, fast=False),
+    *(
+        each(complexes(2, rows, 3), complexes(1, 3, 2), lower=lower, adjoint=adjoint)
+        for each, rows in ((op.MatrixTriangularSolve, 3), (op.BandedTriangularSolve, 2))
+        for lower in BOTH
+        for adjoint in BOTH
+    ),
+    op.TridiagonalMatMul(*[doubles(2, 1, 4)] * 3, doubles(2, 4, 3)),
+    *(
+        op.TridiagonalSolve(doubles(2, 3, n, low=1), doubles(2, n, 2), partial_pivoting=pivot)
+        for n in (1, 2, 5)
+        for pivot in BOTH
+    ),
+    op.TridiagonalSolve(np.float64([[2, 0], [1, 4], [0, 2]]), doubles(2, 1)),
+]
