@@ -1,0 +1,58 @@
+"""Image decoders on data that is damaged, or too large."""
+
+import contextlib
+
+import pytest
+
+import graphexec as gx
+from tests.images import JPEG, bmp, gif, png
+from tests.ops.build import build
+from tests.ops.declare import case, op, strings
+
+FILES = {"jpeg": JPEG, "png": png(2, 8), "gif": gif(2), "bmp": bmp(24)}
+
+
+@contextlib.contextmanager
+def decoder(call=op.DecodeImage, **options):
+    built = build(case(call(strings(b""))))
+    (name,) = built.feeds
+    with gx.Session(built.graph, **options) as session:
+        yield lambda data: session.run_sync(built.steps[0].fetches, {name: strings(data)})[0]
+
+
+@pytest.mark.parametrize("data", FILES.values(), ids=FILES)
+def test_a_file_cut_short_is_an_invalid_argument(data):
+    with decoder() as decode:
+        for length in [*range(0, len(data) // 2, 7), len(data) - 8]:
+            with pytest.raises(gx.errors.InvalidArgumentError):
+                decode(data[:length])
+
+
+@pytest.mark.parametrize("data", FILES.values(), ids=FILES)
+def test_a_changed_byte_gives_pixels_or_a_clear_error(data):
+    with decoder(memory_limit=1 << 20) as decode:
+        for at in range(len(data)):
+            with contextlib.suppress(gx.errors.InvalidArgumentError, gx.errors.ResourceExhaustedError):
+                assert decode(data[:at] + bytes([data[at] ^ 0xFF]) + data[at + 1 :]).dtype == "uint8"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        JPEG.replace(b"\x08\x00\x0b\x00\x0d", b"\x08\xf0\x00\xf0\x00"),
+        png(2, 8, claimed_size=(60_000, 60_000)),
+        gif(1).replace(b",\0\0\0\0\3\0\2\0", b",\0\0\0\0\0\xf0\0\xf0"),
+    ],
+    ids=["jpeg", "png", "gif"],
+)
+def test_a_small_file_that_claims_a_huge_image_meets_the_memory_limit(data):
+    with decoder(memory_limit=1 << 20) as decode, pytest.raises(gx.errors.ResourceExhaustedError):
+        decode(data)
+
+
+def test_recovering_part_of_a_jpeg_is_unimplemented():
+    with (
+        decoder(lambda data: op.DecodeJpeg(data, try_recover_truncated=True)) as decode,
+        pytest.raises(gx.errors.UnimplementedError, match="cut short"),
+    ):
+        decode(JPEG[:-12])
