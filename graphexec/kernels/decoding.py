@@ -7,6 +7,8 @@ import json
 import re
 import struct
 import zlib
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -21,7 +23,7 @@ from graphexec.kernels.rules import check_rank
 from graphexec.kernels.strings import check_text_size, elements, map_elements
 
 _BASE64 = re.compile(rb"[\w-]*")
-_WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS | 16}
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _PIECE = 1024  # of compressed bytes, which unfold to a megabyte at most
 
 
@@ -79,33 +81,63 @@ def _from_base64(text: bytes) -> bytes:
 def decode_compressed(strings: Tensor, *, compression_type: str) -> Tensor:
     if not compression_type:
         return strings
-    if compression_type == "ZSTD":
-        raise UnimplementedError("only ZLIB and GZIP can be decompressed, not ZSTD")
-    if compression_type not in _WINDOW_BITS:
+    if compression_type not in _DECOMPRESSORS:
         raise InvalidArgumentError(
-            f"compression_type must be '', 'ZLIB' or 'GZIP', but is {compression_type!r}"
+            f"compression_type must be empty or one of {list(_DECOMPRESSORS)}, but is {compression_type!r}"
         )
     total = 0
 
-    def inflate(data: bytes) -> bytes:
-        """Go a piece at a time, so that a small input cannot unfold past the memory limit."""
+    def reserve(size: int) -> None:
         nonlocal total
-        pieces, at = [], 0
-        stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
-        while at < len(data):
-            if stream.eof:  # Several streams may follow one another.
-                stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
-            poll()
-            part = data[at : at + _PIECE]
-            pieces.append(stream.decompress(part))
-            at += len(part) - len(stream.unused_data)
-            check_text_size(total := total + len(pieces[-1]))
-        return b"".join(pieces)
+        poll()
+        check_text_size(total := total + size)
 
+    return map_elements(partial(_DECOMPRESSORS[compression_type], reserve), strings)
+
+
+def _inflate(reserve: Callable[[int], None], data: bytes, *, gzip: bool) -> bytes:
+    """Go a piece at a time, so that a small input cannot unfold past the memory limit.
+
+    As in TensorFlow, gzip members may follow one another, and data that is cut short gives what it holds.
+    """
+    pieces, at = [], 0
+    while at < len(data) and (gzip or not at):
+        stream = zlib.decompressobj(zlib.MAX_WBITS | 16 * gzip)
+        while at < len(data) and not stream.eof:
+            part = data[at : at + _PIECE]
+            try:
+                pieces.append(stream.decompress(part))
+            except zlib.error as error:
+                raise InvalidArgumentError(f"the compressed data is damaged: {error}") from None
+            at += len(part) - len(stream.unused_data)
+            reserve(len(pieces[-1]))
+    return b"".join(pieces)
+
+
+def _unzstd(reserve: Callable[[int], None], data: bytes) -> bytes:
+    """Decompress into a buffer of the size that the frame's header states."""
+    import cramjam
+
+    flags = data[4] if data.startswith(_ZSTD_MAGIC) and len(data) > 4 else 0
+    is_one_segment = flags >> 5 & 1
+    if not (width := (is_one_segment, 2, 4, 8)[flags >> 6]):
+        raise InvalidArgumentError(f"{data[:20]!r} does not start a ZSTD frame that states its size")
+    start = 6 - is_one_segment + (0, 1, 2, 4)[flags & 3]
+    size = int.from_bytes(data[start : start + width], "little") + 256 * (width == 2)
+    reserve(size)
+    result = bytearray(size)
     try:
-        return map_elements(inflate, strings)
-    except zlib.error as error:
-        raise InvalidArgumentError(f"a string is not {compression_type} data: {error}") from None
+        cramjam.zstd.decompress_into(data, result)
+    except cramjam.DecompressionError as error:
+        raise InvalidArgumentError(f"the compressed data is damaged: {error}") from None
+    return bytes(result)
+
+
+_DECOMPRESSORS: dict[str, Callable[..., bytes]] = {
+    "ZLIB": partial(_inflate, gzip=False),
+    "GZIP": partial(_inflate, gzip=True),
+    "ZSTD": _unzstd,
+}
 
 
 def _varint(number: int) -> bytes:

@@ -17,6 +17,7 @@ from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
 from graphexec.kernels.rules import check_rank
 from graphexec.kernels.strings import check_text_size, elements, map_elements
+from graphexec.limits import memory_limit
 
 _PLAIN_TEXT = re.compile(rb"[^\\.+*?()|\[\]{}^$]+")
 _ONE_CLASS = re.compile(rb"(?:\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\})(\+?)")
@@ -65,10 +66,10 @@ def static_regex_replace(strings: Tensor, *, pattern: str, rewrite: str, replace
 
 
 def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) -> Tensor:
-    regex = _compiled(pattern)
-    if len(rewrite) > 1:
-        check_text_size((sum(map(len, elements(strings))) + strings.size) * len(rewrite))
-    if everywhere and b"\\" not in rewrite:
+    regex, limit = _compiled(pattern), memory_limit.get()
+    # Without RE2 the size cannot be watched as it grows, so the worst case must fit.
+    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= limit
+    if everywhere and fits and b"\\" not in rewrite:
         shortcut, needs_ascii = _shortcut(pattern, rewrite)
         if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
             return map_elements(shortcut, strings)
@@ -78,7 +79,18 @@ def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) 
         return strings
     if not (is_whole or everywhere):
         return strings
-    return map_elements(lambda text: b"".join(_replaced(regex, parts, everywhere, text)), strings)
+    total = 0
+
+    def replace(text: bytes) -> bytes:
+        nonlocal total
+        pieces = []
+        for piece in _replaced(regex, parts, everywhere, text):
+            pieces.append(piece)
+            if (total := total + len(piece)) > limit:
+                check_text_size(total)
+        return b"".join(pieces)
+
+    return map_elements(replace, strings)
 
 
 @lru_cache(maxsize=256)

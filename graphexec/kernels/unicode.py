@@ -23,17 +23,19 @@ _LAST_CONTROL = 0x1F
 _MARK_ERRORS = "graphexec.mark"
 
 # Python's codecs that decode just as ICU's converters do. The rest differ in some characters.
-_CODECS = {
-    "ascii",
-    "iso8859-1",
-    "utf-8",
+_CODECS = [
     *(f"utf-{bits}{end}" for bits in (16, 32) for end in ("", "-be", "-le")),
-}
+    *("utf-8", "ascii", "koi8-r", "koi8-u", "mac-roman"),
+    *(f"iso8859-{part}" for part in range(1, 16) if part != 12),
+    *(f"cp{page}" for page in range(1250, 1259) if page != 1253),
+]
 
 
 def _mark_error(error: UnicodeError) -> tuple[str, int]:
     """Stand in for bad bytes with a lone surrogate, which good text never holds, that says how many."""
     assert isinstance(error, UnicodeDecodeError)
+    if error.encoding == "charmap" and (byte := error.object[error.start]) < 0xA0:
+        return chr(byte), error.end  # ICU fills the gaps in Windows code pages with control characters.
     return chr(_SURROGATES.start + error.end - error.start), error.end
 
 
@@ -49,7 +51,7 @@ def _codec(encoding: str) -> str:
     except (LookupError, ValueError):
         raise InvalidArgumentError(f"there is no encoding called {encoding!r}") from None
     if name not in _CODECS:
-        raise UnimplementedError(f"cannot decode {encoding!r}, only {', '.join(sorted(_CODECS))}")
+        raise UnimplementedError(f"cannot decode {encoding!r}, only {', '.join(_CODECS)}")
     return name
 
 

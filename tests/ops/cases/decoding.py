@@ -7,6 +7,7 @@ RAW = strings([b"\x01\x02\x03\x04\x05\x06\x07\0", b"abcdefgh"])
 UNEVEN = strings([b"", b"a\0", b"\xfb\xff\xfe", b"abcdefg"])
 ZLIB = bytes.fromhex("789c4b4c4a0600024d0127")
 GZIP = bytes.fromhex("1f8b08000000000002034b4c4a0600c241243503000000")
+ZSTD = bytes.fromhex("28b52ffd602c0055000018616263010026aa6e08")
 TENSORS = [floats(2, 3), ints(dtype="int64"), bools(3), floats(0, 2), UNEVEN, strings("a"), strings([])]
 FEATURES = {"z": {"int64List": {"value": ["1", -2]}}, "a": {"float_list": {"value": [0.5, 1]}}, "e": {}}
 JSON = json.dumps({"features": {"feature": FEATURES | {"s": {"bytesList": {"value": ["YQ=="]}}}}})
@@ -27,8 +28,9 @@ CASES = [
         op.DecodeBase64(strings(text))
         for text in ("", "YQ", "YQ==", "YQ=", "YWI=", "-_8", "+/8=", "Y", "Y Q=", "====", "YR")
     ),
-    op.DecodeCompressed(strings([ZLIB, b""]), compression_type="ZLIB"),
+    op.DecodeCompressed(strings([ZLIB, ZLIB + ZLIB, ZLIB[:-6], b""]), compression_type="ZLIB"),
     op.DecodeCompressed(strings([GZIP, GZIP + GZIP]), compression_type="GZIP"),
+    *(op.DecodeCompressed(strings(x), compression_type="ZSTD") for x in (ZSTD, ZSTD[:-2], ZSTD * 2, b"")),
     *(op.DecodeCompressed(RAW, compression_type=name) for name in ("", "LZMA")),
     *(op.SerializeTensor(x) for x in TENSORS),
     *(op.ParseTensor(op.SerializeTensor(floats(2)), out_type=name) for name in ("float32", "int32")),

@@ -123,6 +123,6 @@ def generate(rng):
     records = strings([record() + rng.choice([b"", record()]) for _ in range(rng.randint(1, 3))])
     yield parse(records, "s", "i", f=([None, 2], np.float32(9)))
     yield parse(records[0, ...], "i", "s", f=([2], np.float32([8, 9])))
-    damaged = bytearray(FIRST)
+    damaged = bytearray(example({"f": 2.0, "i": [1, 2], "s": "a"}))
     damaged[rng.randrange(len(damaged))] = rng.randrange(32)
     yield parse(strings([bytes(damaged)]), "fis")

@@ -56,7 +56,9 @@ def generate(rng):
     for unit in ("BYTE", "UTF8_CHAR"):
         yield op.StringLength(random_texts(rng), unit=unit)
         for _ in range(5):
-            yield op.Substr(random_texts(rng, 1), rng.randint(-4, 4), rng.randint(-2, 4), unit=unit)
+            yield op.Substr(
+                random_texts(rng, 1, pieces="aé€😀"), rng.randint(-4, 4), rng.randint(-2, 4), unit=unit
+            )
     yield op.StringUpper(random_texts(rng), encoding="utf-8")
     yield op.ReduceJoin(CUBE, rng.sample(range(-3, 3), rng.randint(0, 3)), keep_dims=rng.random() < 0.5)
     yield op.UnsortedSegmentJoin(CUBE, ints(*[2] * rng.randint(1, 3), low=0, high=3), rng.randint(3, 5))

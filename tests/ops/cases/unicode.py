@@ -19,6 +19,10 @@ CASES = [
     ),
     op.UnicodeDecode(GOOD, input_encoding="UTF-8", Tsplits="int32"),
     op.UnicodeDecode(GOOD, input_encoding="none"),
+    *(
+        op.UnicodeDecode(strings(bytes(range(128, 256))), input_encoding=name)
+        for name in ("windows-1252", "windows-1255", "ISO-8859-7", "KOI8-R")
+    ),
     op.UnicodeDecode(GOOD, input_encoding="UTF-8", replacement_char=-1),
     *(
         op.UnicodeDecodeWithOffsets(strings(["a😀é".encode(codec)]), input_encoding=name)
