@@ -1,6 +1,7 @@
 """Containers, the names of resources, and handles."""
 
 import asyncio
+import contextvars
 import gc
 import threading
 import time
@@ -340,3 +341,12 @@ def test_a_proto_that_is_no_handle_to_a_known_type_is_refused():
     for message in unknown, damaged, proto.TensorProto(dtype=1):
         with pytest.raises(gx.errors.InvalidArgumentError):
             ResourceHandle.from_proto(message)
+
+
+def test_a_task_that_outlives_its_step_cannot_leave_a_resource_unclosed(g):
+    later = []
+    y = custom(g, lambda x, *, ctx: later.extend([contextvars.copy_context(), ctx]) or x)
+    gx.Session(g.load()).run_sync(y)
+    context, ctx = later
+    with pytest.raises(gx.errors.FailedPreconditionError, match="has closed"):
+        context.run(lambda: ctx.step_container.create(Tally, "a", Tally()))

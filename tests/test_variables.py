@@ -138,8 +138,8 @@ def test_compiled_code_follows_every_change_to_a_weight(g):
                 assert "Compiled for" in step.explain()
                 session.run_sync(targets=[scatter])
             session.run_sync(targets=[destroy])
-            with pytest.raises(gx.errors.FailedPreconditionError):
-                step.sync([[1, 1]])
+        with pytest.raises(gx.errors.FailedPreconditionError):
+            step.sync([[1, 1]])
 
 
 def test_a_variable_without_a_value_is_named(g, open_session):
@@ -168,3 +168,13 @@ def test_sessions_do_not_share_variables(g, open_session):
     first, second = open_session(g), open_session(g)
     first.run_sync(targets=[init])
     assert (first.run_sync(is_set), second.run_sync(is_set)) == (True, False)
+
+
+async def test_compiled_code_lets_go_of_a_ref_variable_that_was_cleared(g):
+    ref, x = g.VariableV2(dtype="float32", shape=(2,)), g.placeholder("x")
+    assign, value = g.Assign(ref, g.Exp(g.Neg(x))).node, g.Neg(ref)
+    with gx.Session(g.load(), native=True) as session:
+        for _ in range(2):
+            session.run_sync(feeds={x: [0, 0]}, targets=[assign])
+            assert session.run_sync(value).tolist() == [-1, -1]
+            await session.resources.clear()

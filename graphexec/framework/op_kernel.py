@@ -99,8 +99,8 @@ class NodeContext:
         expected, is_ref = self.output_types[index], self.output_is_ref[index]
         if value is _UNSET:
             raise InternalError(f"the kernel did not set output {index}")
-        if is_ref or (isinstance(value, Variable) and not dtypes.is_opaque(expected)):
-            if is_ref and isinstance(value, Variable) and value.dtype == expected:
+        if is_ref:
+            if isinstance(value, Variable) and value.dtype == expected:
                 return value
         elif dtypes.is_opaque(expected):
             return value
@@ -108,7 +108,7 @@ class NodeContext:
         elif not hasattr(value, "dtype") or expected == dtypes.STRING:
             with suppress(InvalidArgumentError):
                 return tensors.read_only(tensors.convert(value, expected))
-        elif value.dtype == dtypes.storage(expected):
+        elif value.dtype == dtypes.storage(expected) and not isinstance(value, Variable):
             return tensors.read_only(value)
         wanted = "a Variable of " * is_ref + dtypes.name_of(expected)
         found = f"a Variable ({value})" if isinstance(value, Variable) else dtypes.describe(value)

@@ -29,7 +29,7 @@ class KernelDef:
     implementation: Callable[..., Any]
     device: str
     label: str
-    priority: int
+    priority: float
     constraints: Mapping[str, tuple[str, ...]]
     effect: Effect | Callable[[Mapping[str, Any]], Effect]
     traceable: bool | None
@@ -64,7 +64,7 @@ def register_kernel(
     *ops: str,
     device: str = "CPU",
     label: str = "",
-    priority: int = 0,
+    priority: float = 0,
     constraints: Mapping[str, Iterable[Any]] | None = None,
     host_memory: Iterable[str] = (),
     effect: Effect | Callable[[Mapping[str, Any]], Effect] = Effect.WRITES,

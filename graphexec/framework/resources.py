@@ -151,8 +151,8 @@ class Container:
 class ScopedStepContainer(Container):
     """The resources of one step, which are closed when it ends, however it ends."""
 
-    def __init__(self) -> None:
-        super().__init__(f"{STEP_PREFIX}{next(_step_numbers)}")
+    def __init__(self, closed: bool = False) -> None:
+        super().__init__(f"{STEP_PREFIX}{next(_step_numbers)}", closed)
 
     def discard(self, resource: Resource) -> None:
         """Close a resource that is in no container: at once, or if that awaits, when the step ends."""

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Variable(Cell, Resource):
         self.name, self.dtype = name, dtype
         self.declared_shape = shape
         self.lock = threading.RLock()
+        self._existence = Cell()
 
     def __str__(self) -> str:
         with self.lock:
@@ -48,6 +49,11 @@ class Variable(Cell, Resource):
                 if (value := read(self)) is None:
                     raise uninitialized(self.name)
         return value
+
+    def found(self) -> Self:
+        """Return it to a kernel that looked it up. If that is being compiled, closing drops the code."""
+        read(self._existence)
+        return self
 
     def assign(self, value: Any, *, copy: bool = True) -> None:
         """Replace the value. `copy=False` is for an array just computed, which nobody else holds."""
@@ -81,7 +87,8 @@ class Variable(Cell, Resource):
         return getattr(self.value, "nbytes", 0)
 
     def close(self) -> None:
-        self.assign(None)  # Which also drops the machine code that took the value for a weight.
+        self.assign(None)
+        self._existence.set(None)
 
 
 class RefVariable(Variable):

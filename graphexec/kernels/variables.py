@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ from graphexec.kernels.rules import check_rank
 
 def variable_of(source: Any, dtype: DType | None = None) -> Variable:
     """Return the variable behind a handle or a ref, having seen that it holds `dtype`, if that is given."""
-    variable = source if isinstance(source, Variable) else handles.lookup(Variable, source)
+    variable = source if isinstance(source, Variable) else handles.lookup(Variable, source).found()
     if dtype is not None and variable.dtype != dtype:
         found, wanted = dtypes.name_of(variable.dtype), dtypes.name_of(dtype)
         raise InvalidArgumentError(f"the variable {variable.name!r} holds {found}, not {wanted}")
@@ -75,12 +76,14 @@ def var_handles(*, ctx: NodeContext) -> list[ResourceHandle]:
 
 
 @kernel("Variable", "VariableV2", effect=Effect.READS, traceable=True)
-def ref_variable(*, dtype: DType, shape: PartialShape, ctx: NodeContext) -> Variable:
-    handle = handles.handle_for(ctx, RefVariable, by_node_name=True)
-    variable = handles.lookup_or_create(
-        RefVariable, handle, lambda: RefVariable(handle.name, dtype, shape=shape)
-    )
-    return variable_of(variable, dtype)
+def ref_variable(*, dtype: DType, container: str, shared_name: str, ctx: NodeContext) -> Variable:
+    # This runs in every step, so the names are checked only on the way to making the variable.
+    variable = ctx.resources.container(container).get(RefVariable, shared_name or ctx.node.name)
+    if variable is None:
+        handle = handles.handle_for(ctx, RefVariable, by_node_name=True)
+        make = partial(RefVariable, handle.name, dtype, shape=ctx.attr("shape"))
+        variable = handles.lookup_or_create(RefVariable, handle, make)
+    return variable_of(variable.found(), dtype)
 
 
 @kernel("TemporaryVariable", effect=Effect.WRITES)

@@ -49,7 +49,7 @@ class Step:
         self.error: BaseException | None = None  # why it failed, for resources to see as they close
         self.stragglers: list[Future[Any]] = []
         self._container: ScopedStepContainer | None = None
-        self._closed = False
+        self._closed = self._ended = False
         self._interrupt: Callable[[], object] | None = None
 
     @property
@@ -61,7 +61,7 @@ class Step:
         if self._container is None:
             with _creating_container:
                 if self._container is None:
-                    self._container = ScopedStepContainer()
+                    self._container = ScopedStepContainer(closed=self._ended)
         return self._container
 
     async def run(self, work: Callable[..., Awaitable[T]], *inputs: Any) -> T:
@@ -101,6 +101,7 @@ class Step:
             self.error = error
             raise
         finally:
+            self._ended = True
             try:
                 if self._container is not None:
                     close_blocking(self._container.take_all(), self.error)
@@ -115,6 +116,7 @@ class Step:
             _late_cleanups.add(late)
             late.add_done_callback(_late_cleanups.discard)
             return
+        self._ended = True
         try:
             if self._container is not None:
                 await close_awaiting(self._container.take_all(), self.error)

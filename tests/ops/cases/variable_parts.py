@@ -66,7 +66,8 @@ def generate(rng):
     shape = [rng.randint(1, 4) for _ in range(rng.randint(1, 3))]
     count = [rng.randint(0, 3) for _ in range(rng.randint(0, 2))]
     for name in ROWS:
-        updates = rng.choice([draw(), draw(*count, *shape[1:]), draw(*count, *shape[1:]), draw(2)])
+        # For a resource variable, TensorFlow takes some misshapen updates and reads whatever lies there.
+        updates = rng.choice([draw(), draw(*count, *shape[1:]), draw(2) if on is on_ref else draw()])
         yield on(f"Scatter{name}", draw(*shape), ints(*count, low=0, high=shape[0] - 1), updates)
     for name in SLICES:
         depth = rng.randint(1, len(shape))
