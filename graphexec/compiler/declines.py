@@ -12,11 +12,16 @@ from graphexec.graph.dtypes import is_opaque
 from graphexec.graph.node import Output
 from graphexec.native import compile as native
 from graphexec.native import target
-from graphexec.native.trace import NeedsValuesError, Trace, may_be_known
+from graphexec.native.trace import NeedsValuesError, Trace, sources_of
 
 
-def declined_operations(program: Program, inputs: Sequence[Any]) -> dict[Operation, str]:
-    """Return each with the reason. Raises whatever the program raises on these inputs."""
+def declined_operations(
+    program: Program, inputs: Sequence[Any], may_know_values: bool
+) -> dict[Operation, str]:
+    """Return each with the reason. Raises whatever the program raises on these inputs.
+
+    Unless it `may_know_values`, an operation is declined for needing the value of a shape that is an input.
+    """
     trace = Trace(target.host(), None)
     real = {**program.constants, **dict(zip(program.arguments, inputs, strict=True))}
 
@@ -31,7 +36,8 @@ def declined_operations(program: Program, inputs: Sequence[Any]) -> dict[Operati
         real.update(zip(operation.outputs, operation.call(examples), strict=True))
         try:
             with trace.recording():
-                outputs = _trace(operation, [traced[tensor] for tensor in operation.inputs], examples)
+                given = [traced[tensor] for tensor in operation.inputs]
+                outputs = _trace(operation, given, examples) if may_know_values else operation.call(given)
                 for tensor, output in zip(operation.outputs, outputs, strict=True):
                     if tensor in results:
                         native.export(trace, output)
@@ -44,11 +50,15 @@ def declined_operations(program: Program, inputs: Sequence[Any]) -> dict[Operati
 
 
 def _trace(operation: Operation, inputs: Sequence[Any], examples: Sequence[Any]) -> Sequence[Any]:
+    """Call an operation with the values of whichever inputs it needs, as a region would be given them."""
     try:
         return operation.call(inputs)
-    except NeedsValuesError:  # Which a region would then be given.
-        pairs = zip(inputs, examples, strict=True)
-        return operation.call([example if may_be_known(example) else given for given, example in pairs])
+    except NeedsValuesError as error:
+        needed = [bool(sources := sources_of(x)) and sources <= error.positions for x in inputs]
+        if not any(needed):
+            raise
+    choices = zip(needed, examples, inputs, strict=True)
+    return _trace(operation, [example if is_needed else x for is_needed, example, x in choices], examples)
 
 
 def reason(error: Exception) -> str:

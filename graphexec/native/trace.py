@@ -53,6 +53,18 @@ def may_be_known(x: Any) -> bool:
     return is_numeric(x) and x.dtype.kind != "f" and x.size <= MAX_STATIC_SIZE
 
 
+def sources_of(x: Any) -> set[int]:
+    """Return the inputs that a tracer is computed from, if they all may be known. Otherwise, none."""
+    values = [x.value] if isinstance(x, Tracer) else []
+    seen = set(values)
+    for value in values:
+        if value.op in ("carried", "result") or (value.op == "input" and not may_be_known(Tracer(value))):
+            return set()
+        values += [arg for arg in dict.fromkeys(value.args) if arg not in seen]
+        seen.update(value.args)
+    return {value.params for value in values if value.op == "input"}
+
+
 class Trace:
     """`on_change` is called if a variable that the trace took for a weight is later replaced."""
 
@@ -116,13 +128,9 @@ class Trace:
         return getattr(self, on_numpy.__name__)(*args, **kwargs)
 
     def static(self, x: Tracer) -> Any:
-        sources, seen = [x.value], {x.value}
-        for value in sources:
-            if value.op in ("carried", "result") or (value.op == "input" and not may_be_known(Tracer(value))):
-                raise UntraceableError("the shape of its result depends on data")
-            sources += [arg for arg in value.args if arg not in seen]
-            seen.update(value.args)
-        raise NeedsValuesError({value.params for value in sources if value.op == "input"})
+        if positions := sources_of(x):
+            raise NeedsValuesError(positions)
+        raise UntraceableError("the shape of its result depends on data")
 
     def require(self, condition: Tensor, problem: Any = None, status: Any = None) -> None:
         self.record("guard", [self.traced(condition).all()], bool, ())

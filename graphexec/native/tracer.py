@@ -58,6 +58,11 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         self.value, self.dtype, self.shape = value, value.dtype, value.shape
         self.ndim, self.size = len(value.shape), math.prod(value.shape)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UntraceableError(f"machine code has no form of an array's {name}")
+
     __array__ = __bool__ = __index__ = __int__ = __float__ = item = tolist = _needs_values
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:

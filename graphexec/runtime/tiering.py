@@ -13,8 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import Context
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,9 +32,10 @@ from graphexec.runtime.lanes import running_step, work_aside
 from graphexec.runtime.step import Host
 
 Runner = Callable[..., Sequence[Any] | None]
+_Key = tuple[Hashable, Hashable]  # the inputs' shapes, and the values of those that are known
 
 MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 64, 512
-_MAX_SHAPES_OF_A_BODY = 8
+_MAX_SHAPES_OF_A_BODY, _MANY_VERSIONS = 8, 32
 # About what compiling costs, and so what a shape must first have cost on NumPy.
 _PRICE_SECONDS, _PRICE_PER_OPERATION = 0.02, 0.0001
 
@@ -47,13 +47,15 @@ class Owner(Protocol):
     def split(self, declined: Mapping[Operation, str]) -> None: ...
 
 
-@dataclass
 class _Version:
-    inputs: str
-    seconds: float = 0.0
-    is_due: bool = False  # It is waiting for the background thread.
-    code: native.Compiled | None = None
-    problem: str | None = None
+    """What is known of one set of input shapes."""
+
+    def __init__(self, inputs: Sequence[Any], is_due: bool = False) -> None:
+        self.inputs = ", ".join(map(dtypes.describe, inputs))
+        self.is_due = is_due  # It has had its turn to be compiled, or is waiting for it.
+        self.seconds = 0.0
+        self.code: native.Compiled | None = None
+        self.problem: str | None = None
 
 
 def _no_code(*inputs: Any) -> None:
@@ -68,9 +70,10 @@ class Tiers:
         self.first: Runner = _no_code
         self.brief: Runner = _no_code  # `first`, if that needs no step around it
         self._settled: Callable[..., Sequence[Any]] | None = None
-        self._timed: dict[Hashable, _Version] = {}
-        self._tried: dict[Hashable, _Version] = {}  # least recently used first
+        self._timed: dict[_Key, _Version] = {}
+        self._tried: dict[_Key, _Version] = {}  # least recently used first
         self._known: frozenset[int] = frozenset()  # the inputs whose values select a version too
+        self._is_scattered = False
         self._compilations = 0
         self._lock, self._compiling = threading.RLock(), threading.Lock()
 
@@ -92,20 +95,31 @@ class Tiers:
             version = self._version(inputs)
         if self._settled is not None:
             return self._settled(*inputs)
-        if version.code is not None and (results := version.code.run(*map(_contiguous, inputs))) is not None:
-            return results
-        start = time.perf_counter()
-        results = self.region.python.function(*inputs)
-        version.seconds += time.perf_counter() - start
-        if self._has_earned_it(version):
-            version.is_due, examples = True, list(map(frozen, inputs))
-            self._compilations += 1
-            _background().put((self.host, lambda: self._compile(examples)))
+        results = version.code.run(*map(_contiguous, inputs)) if version.code else None
+        if results is None:
+            start = time.perf_counter()
+            results = self.region.python.function(*inputs)
+            version.seconds += time.perf_counter() - start
+            if self.host.options.native is None and not version.is_due:
+                self._consider(version, inputs)
         return results
 
-    def _key(self, inputs: Sequence[Any]) -> Hashable:
+    def _consider(self, version: _Version, inputs: Sequence[Any]) -> None:
+        # The price rises with each compilation, so shapes that keep changing cause no storm.
+        price = _PRICE_SECONDS + _PRICE_PER_OPERATION * len(self.program.operations)
+        if self._is_scattered:
+            job, self._is_scattered = self._split_at_known_values, False
+        elif version.seconds > price * (1 + self._compilations / 4):
+            job, self._compilations = self._compile, self._compilations + 1
+        else:
+            return
+        version.is_due = True
+        # The caller may go on to change its own arrays.
+        _background().put((self.host, partial(job, list(map(frozen, inputs)))))
+
+    def _key(self, inputs: Sequence[Any]) -> _Key:
         forms = [(x.dtype.char, x.shape) if isinstance(x, np.ndarray | np.generic) else None for x in inputs]
-        return (*forms, *[inputs[at].tobytes() for at in self._known if may_be_known(inputs[at])])
+        return tuple(forms), tuple([inputs[at].tobytes() for at in self._known if may_be_known(inputs[at])])
 
     def _version(self, inputs: Sequence[Any]) -> _Version:
         key = self._key(inputs)
@@ -116,7 +130,9 @@ class Tiers:
                     self.first, self.brief = code.run, code.run if code.is_brief else _no_code
                 return version
             if key not in self._timed:
-                _put(self._timed, key, _Version(", ".join(map(dtypes.describe, inputs))), MAX_TIMED_SHAPES)
+                _put(self._timed, key, _Version(inputs), MAX_TIMED_SHAPES)
+                if self._known and len(self._timed) == _MANY_VERSIONS:
+                    self._is_scattered = len({shapes for shapes, _ in self._timed}) < _MANY_VERSIONS / 4
             return self._timed[key]
 
     def _compiles_at_once(self) -> bool:
@@ -124,40 +140,44 @@ class Tiers:
         is_flooded = self.program.name and len(self._tried) >= _MAX_SHAPES_OF_A_BODY
         return not is_flooded and (self.host.options.native or running_step().compile_now)
 
-    def _has_earned_it(self, version: _Version) -> bool:
-        # The price rises with each compilation, so shapes that keep changing cause no storm.
-        price = (_PRICE_SECONDS + _PRICE_PER_OPERATION * len(self.program.operations)) * (
-            1 + self._compilations / 4
-        )
-        return self.host.options.native is None and not version.is_due and version.seconds > price
-
     def _compile(self, inputs: Sequence[Any]) -> None:
         with holding(self._compiling):
             tried = self._tried
             if self._settled is not None or self._key(inputs) in tried:
                 return
-            version = _Version(", ".join(map(dtypes.describe, inputs)), is_due=True)
+            version, key = _Version(inputs, is_due=True), self._key(inputs)
             try:
                 version.code = self._machine_code(list(map(_contiguous, inputs)))
             except Exception as error:
                 poll()  # If it was the step that stopped, the region is not to blame.
-                version.problem = reason(error)
+                version.problem = reason(error) if self._split(inputs) else None
             with self._lock:  # If a variable has changed meanwhile, `tried` is no longer the one in use.
-                _put(tried, self._key(inputs), version, MAX_COMPILED_SHAPES)
-                self._timed.pop(self._key(inputs), None)
+                self._timed.pop(key, None)
+                if version.code or version.problem:
+                    _put(tried, self._key(inputs), version, MAX_COMPILED_SHAPES)
 
     def _machine_code(self, examples: Sequence[Any]) -> native.Compiled:
-        try:
-            tensors = self.program.tensors_among(examples)
-            traced = native.trace(
-                self.region.python.function, tensors, self._known, target.host(), self.forget
-            )
-        except Exception:
-            if declined := declined_operations(self.program, examples):
-                self.region.split(declined)
-            raise
+        tensors = self.program.tensors_among(examples)
+        traced = native.trace(self.region.python.function, tensors, self._known, target.host(), self.forget)
         self._known = traced.known
         return native.compile_trace(traced, self.host.options.threads)
+
+    def _split(self, inputs: Sequence[Any], may_know_values: bool = True) -> bool:
+        """Split the region round whatever cannot be traced. Returns False if it fails on NumPy too."""
+        try:
+            declined = declined_operations(self.program, inputs, may_know_values)
+        except Exception:
+            poll()
+            return False
+        if declined:
+            self.region.split(declined)
+        return True
+
+    def _split_at_known_values(self, inputs: Sequence[Any]) -> None:
+        """What looked like shapes has turned out to be data, too varied to make code for each value."""
+        with holding(self._compiling):
+            if self._settled is None:
+                self._split(inputs, may_know_values=False)
 
     def explain(self) -> list[str]:
         with self._lock:
@@ -169,7 +189,7 @@ class Tiers:
         ]
 
 
-def _put(versions: dict[Hashable, _Version], key: Hashable, version: _Version, most: int) -> None:
+def _put(versions: dict[_Key, _Version], key: _Key, version: _Version, most: int) -> None:
     versions[key] = version
     if len(versions) > most:
         del versions[next(iter(versions))]

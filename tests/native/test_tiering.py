@@ -1,5 +1,6 @@
 """When sessions compile, and what they do with what cannot be compiled."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -150,3 +151,31 @@ assert step.explain().count("Compiled for") == 2
 sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
     run_script(script, dense, tmp_path)
+
+
+def test_a_small_input_that_keeps_changing_does_not_keep_the_rest_on_numpy(g):
+    x, count = g.placeholder("x", "float32", [200, 200]), g.placeholder("count", "int32", [])
+    fetches = [g.Tanh(g.MatMul(x, x)), g.Range(0, count, 1, name="counting")]
+    with gx.Session(g.load()) as session:
+        step, values, deadline = session.bind(fetches, [x, count]), normal(200, 200), time.monotonic() + 60
+        for length in itertools.count():
+            assert len(step.sync(values, length)[1]) == length
+            if "'counting' stays on NumPy" in step.explain() or time.monotonic() > deadline:
+                break
+        assert "'counting' stays on NumPy" in step.explain()
+
+
+def test_a_variable_is_a_weight_until_it_keeps_changing(g):
+    handle = g.VarHandleOp(dtype="float32", shape=(40, 40), shared_name="w")
+    x, new = g.placeholder("x", "float32", [1, 40]), g.placeholder("new", "float32", [40, 40])
+    y, assign = g.MatMul(x, g.ReadVariableOp(handle, dtype="float32")), g.AssignVariableOp(handle, new)
+    with gx.Session(g.load(), native=True) as session:
+        step, row, compilations = session.bind(y, [x]), normal(1, 40), []
+        with pytest.raises(gx.errors.FailedPreconditionError):
+            step.sync(row)
+        for weights in normal(6, 40, 40):
+            session.run_sync(feeds={new: weights}, targets=[assign])
+            np.testing.assert_allclose(step.sync(row), row @ weights, atol=1e-4)
+            compilations.append(step.explain())
+    assert ["%input1" in each for each in compilations] == [False, False, True, True, True, True]
+    assert compilations[2] == compilations[-1]
