@@ -1,5 +1,6 @@
 """The `graphexec` command, and the bundled example."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 import graphexec as gx
 from graphexec.cli import main
+from tests.fixtures import TF1, TF2
 
 ROOT = Path(__file__).parent.parent
 
@@ -83,3 +85,64 @@ def test_the_example_prints_its_results():
     lines = python(ROOT / "examples" / "collatz.py").splitlines()
     assert lines.count("closed a connection") == 3
     assert "27 reaches 1 in 111 steps" in lines
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run any command, and return its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as caught:
+            main(list(map(str, arguments)))
+        return caught.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_run_calls_the_serving_signature(command):
+    assert command("run", TF2, "--feed", "x=[1, 2]", "--json") == (0, '{"y": [3.0, 5.0]}\n')
+
+
+def test_run_reads_and_writes_npz(command):
+    np.savez("in.npz", words=["two", "old"])
+    assert command("run", TF2, "--signature", "count", "--inputs", "in.npz", "--output", "out.npz") == (0, "")
+    with np.load("out.npz") as results:
+        assert {name: array.tolist() for name, array in results.items()} == {"ids": [2, -1], "counts": [1, 8]}
+
+
+def test_run_encodes_json_objects_as_examples(command):
+    Path("in.json").write_text('{"examples": [{"age": 41}, {"age": 7}]}')
+    command("run", TF2, "--signature", "parse", "--inputs", "in.json", "--output", "ages.npy")
+    assert np.load("ages.npy").tolist() == [41, 7]
+
+
+def test_run_feeds_a_files_bytes(command):
+    Path("word").write_text("one")
+    assert (
+        command("run", TF1, "--signature", "look up", "--feed-bytes", "the word=word", "--json")[1]
+        == '{"id": [1]}\n'
+    )
+
+
+def test_inspect_describes_signatures(command):
+    status, text = command("inspect", TF2)
+    assert status == 0
+    assert "Signature serving_default:\n  input   bias: float32[], has a default\n" in text
+    assert "  feature age: int64[]\n" in text
+    assert text.endswith("Will run: every op that it needs has a kernel\n")
+
+
+def test_inspect_lists_every_missing_op(g, command):
+    g.node("a", "Mystery", g.placeholder("x", shape=[None, 3])), g.node("b", "RougeL", "x")
+    g.load().save("model.pb")
+    report = json.loads(command("inspect", "model.pb", "--json")[1])
+    assert (report["will_run"], list(report["missing_ops"])) == (False, ["Mystery", "RougeL"])
+    assert report["inputs"]["x:0"]["shape"] == [None, 3]
+
+
+def test_ops_lists_what_runs_and_fails_on_what_does_not(command):
+    assert "MatMul" in command("ops")[1].split()
+    status, text = command("ops", "MatMul", "MatMull")
+    assert (status, text.split()[0]) == (1, "MatMul")
+    assert "Did you mean 'MatMul'" in text

@@ -1,0 +1,141 @@
+"""Saving and restoring sessions, and the checkpoint format."""
+
+import contextlib
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.formats import table
+from graphexec.formats.checkpoints import load_checkpoint
+from graphexec.graph import proto
+from tests.fixtures import TF1, TF2, copy
+
+FILES = ["state.data-00000-of-00001", "state.index"]
+
+
+@pytest.fixture
+def counter(g):
+    """A session on a graph that has no saver of its own."""
+    handle = g.VarHandleOp(name="count", shared_name="count", dtype="int32", shape=[])
+    g.AssignVariableOp(handle, g.placeholder("value", "int32"), name="set")
+    g.ReadVariableOp(handle, dtype="int32", name="get")
+    session = gx.Session(g.load())
+    session.run_sync(feeds={"value": 1}, targets=["set"])
+    return session
+
+
+async def test_variables_and_tables_survive_saving_and_restoring(tmp_path):
+    first, second = gx.Session(gx.load(TF2)), gx.Session(gx.load(TF2))
+    await first.signatures["add"](amount=5), await first.signatures["count"](["new"])
+    await first.asave(tmp_path / "state")
+    await second.arestore(tmp_path / "state")
+    assert (await second.signatures["add"](amount=1))["total"] == 6
+    assert (await second.signatures["count"](["new", "old"]))["counts"].tolist() == [2, 8]
+
+
+def checksums(index):
+    records = table.read(index.read_bytes())
+    skipped = (b"", b"_CHECKPOINTABLE_OBJECT_GRAPH")  # A model holds a list of objects unlike the first.
+    return {key: proto.BundleEntry.FromString(value).crc32c for key, value in records if key not in skipped}
+
+
+@pytest.mark.parametrize("model", [TF1, TF2], ids=["partitions", "strings"])
+def test_our_keys_and_checksums_are_those_that_tensorflow_wrote(tmp_path, model):
+    gx.Session(gx.load(model)).save(tmp_path / "state")
+    assert checksums(tmp_path / "state.index") == checksums(model / "variables/variables.index")
+
+
+def test_a_partitioned_variable_is_saved_in_parts_and_read_whole(tmp_path):
+    gx.Session(gx.load(TF1)).save(tmp_path / "state")
+    assert load_checkpoint(tmp_path)["w"].ravel().tolist() == list(range(200))
+
+
+def test_a_graph_with_no_saver_names_tensors_after_their_nodes(counter, tmp_path):
+    counter.save(tmp_path / "new" / "state")
+    assert dict(load_checkpoint(tmp_path / "new")) == {"count": 1}
+    assert gx.Session(gx.load(counter.graph.to_bytes(), checkpoint=tmp_path / "new")).run_sync("get") == 1
+
+
+def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(counter, tmp_path, monkeypatch):
+    seen, replace = [], os.replace
+
+    def crashing(*paths):
+        if next(moves_left) == 0:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    for crash_at in range(5):
+        counter.run_sync(feeds={"value": 1}, targets=["set"])
+        counter.save(tmp_path / "state")
+        counter.run_sync(feeds={"value": 2}, targets=["set"])
+        moves_left = itertools.count(crash_at, -1)
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(os, "replace", crashing)
+            counter.save(tmp_path / "state")
+        seen.append(load_checkpoint(tmp_path / "state")["count"])
+    assert seen == [1, 1, 2, 2, 2]
+    assert sorted(os.listdir(tmp_path)) == FILES
+
+
+def test_another_models_checkpoint_is_refused(counter):
+    with pytest.raises(gx.errors.NotFoundError, match="has no tensor called 'count'"):
+        counter.restore(TF1)
+
+
+def test_a_folder_is_no_name_for_a_checkpoint(counter, tmp_path):
+    with pytest.raises(gx.errors.InvalidArgumentError, match="prefix"):
+        counter.save(tmp_path)
+
+
+def test_a_graphs_weights_cannot_be_changed():
+    with pytest.raises(ValueError, match="read-only"):
+        gx.load(TF1).model.weights["bias"][...] = 0
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_change_to_any_byte_is_refused_or_harmless(counter, tmp_path, name):
+    counter.save(tmp_path / "state")
+    content = (tmp_path / name).read_bytes()
+    for at in range(len(content)):
+        (tmp_path / name).write_bytes(content[:at] + bytes([content[at] ^ 0x81]) + content[at + 1 :])
+        with contextlib.suppress(gx.errors.DataLossError):
+            assert dict(load_checkpoint(tmp_path / "state")) == {"count": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "status", "message"),
+    [
+        ("variables.index", None, "NotFoundError", "'variables.index' is missing"),
+        ("variables.index", lambda data: data[:-9], "DataLossError", "cut off"),
+        ("variables.data-00001-of-00002", None, "NotFoundError", "00001-of-00002' is missing"),
+        ("variables.data-00000-of-00002", lambda data: data[:-9], "DataLossError", "cut off at 791 bytes"),
+        ("variables.data-00000-of-00002", lambda data: data[::-1], "DataLossError", "'w' fails its checksum"),
+        (
+            "variables.data-00000-of-00002",
+            lambda data: b"version https://git-lfs",
+            "DataLossError",
+            "Git LFS",
+        ),
+    ],
+)
+def test_damaged_variables_are_named(tmp_path, name, damage, status, message):
+    path = copy(TF1, tmp_path) / "variables" / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(getattr(gx.errors, status), match=message):
+        gx.load(tmp_path / "model")
+
+
+def test_a_graphs_own_saver_writes_where_it_is_allowed(tmp_path):
+    graph = gx.load(TF1)
+    saver = graph.model.saver
+    gx.Session(graph, allow_files=tmp_path).run_sync(saver.save, {saver.filename: str(tmp_path / "state")})
+    assert sorted(os.listdir(tmp_path)) == FILES
+    assert np.array_equal(load_checkpoint(tmp_path)["w"], graph.model.weights["w"])
+
+
+def test_a_slice_is_restored_across_partitions(g):
+    [block] = g.RestoreV2(str(TF1 / "variables/variables"), ["w"], ["100 2 33,2:1,1"], dtypes=["float32"])
+    assert gx.Session(g.load(), allow_files=True).run_sync(block).tolist() == [[67], [69]]
