@@ -36,7 +36,7 @@ def test_a_table_shares_no_memory_with_feeds_or_results(g, open_session, kind):
 
 
 @pytest.mark.parametrize("kind", TABLES)
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=15, deadline=None)
 @given(changes=st.lists(st.tuples(st.booleans(), st.lists(st.integers(0, 40), max_size=30)), max_size=8))
 def test_a_table_behaves_as_a_dict_on_small_and_large_batches(kind, changes):
     g = Builder()
@@ -50,7 +50,7 @@ def test_a_table_behaves_as_a_dict_on_small_and_large_batches(kind, changes):
             session.run_sync([], feeds, targets=[insert if adds else remove])
             model.update(zip(chosen, feeds[values], strict=True))
             model = {key: value for key, value in model.items() if adds or key not in chosen}
-            for count in (41, 1000):
+            for count in (41, 20_000):
                 answers, entries = session.run_sync([found, size], {keys: np.arange(count) << 33})
                 assert answers.tolist() == [model.get(key, -7) for key in range(count)]
                 assert entries == len(model)

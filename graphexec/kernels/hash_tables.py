@@ -18,6 +18,7 @@ from graphexec.limits import check_size
 
 MISSING = -1
 LARGE_BATCH = 512  # From here on an IntegerIndex is faster than the dict.
+CHUNK = 1 << 14  # This many keys stay in the cache while they probe.
 
 
 class Table(Resource):
@@ -238,6 +239,9 @@ class IntegerIndex:
             keys, pending, slots = keys[~placed], pending[~placed], (slots[~placed] + 1) & self._mask
 
     def rows_of(self, keys: Tensor) -> Tensor:
+        return np.concatenate([self._probe(keys[at : at + CHUNK]) for at in range(0, len(keys), CHUNK)])
+
+    def _probe(self, keys: Tensor) -> Tensor:
         slots = self._home(keys)
         rows = self._rows[slots]
         astray = np.flatnonzero((self._keys[slots] != keys) & (rows != MISSING))
