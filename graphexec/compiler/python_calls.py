@@ -15,6 +15,7 @@ from graphexec.framework.current import Effect
 from graphexec.framework.operation import Operation
 from graphexec.framework.registry import register_kernel
 from graphexec.graph.attrs import PythonValue
+from graphexec.graph.function import Function
 from graphexec.graph.op_table import register_op
 
 PYTHON = "_python"
@@ -32,6 +33,16 @@ for _op, _functions in _CALLS.items():
 @register_kernel("PyConst", *_CALLS)
 def _refuse(*inputs: Any) -> None:
     raise PermissionDeniedError("only a graph that was composed in this process can run Python")
+
+
+def calls_python(function: Function) -> bool:
+    """Say whether a function holds Python code or objects, itself or in a function that it holds."""
+    values = (value for node in function.pruned().nodes for value in node.attrs.values())
+    return any(
+        isinstance(item, PythonValue) or (isinstance(item, Function) and calls_python(item))
+        for value in values
+        for item in (value if isinstance(value, tuple) else [value])
+    )
 
 
 def bind_python_calls(program: Program) -> Program:

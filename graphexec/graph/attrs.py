@@ -117,7 +117,7 @@ _TYPES = {str: "string", bool: "bool", int: "int", float: "float", np.dtype: "ty
 
 def encode(value: Any, attr_type: str | None = None) -> proto.Message:
     """Encode a value of a type such as "list(int)". Only shapes need theirs stated."""
-    if isinstance(value, PythonValue):
+    if isinstance(value, PythonValue) or (attr_type in ("func", "list(func)") and not _refers(value)):
         raise InvalidArgumentError(
             "it holds Python code or a Python object, which a GraphDef cannot. A graph saves if its "
             "arguments and loop states are NumPy values, and it uses only tensor ops"
@@ -127,6 +127,11 @@ def encode(value: Any, attr_type: str | None = None) -> proto.Message:
         return proto.AttrValue(**{FIELDS[attr_type]: _ENCODERS[attr_type](value)})
     item_type = element_type(attr_type)
     return proto.AttrValue(list={FIELDS[item_type]: list(map(_ENCODERS[item_type], value))})
+
+
+def _refers(value: Any) -> bool:
+    """A function that has no place in a library, since it holds Python, is in the attr itself."""
+    return all(isinstance(item, FunctionRef) for item in (value if isinstance(value, tuple | list) else [value]))
 
 
 def element_type(attr_type: str) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from graphexec.graph import dag
-from graphexec.graph.dtypes import DType
+from graphexec.errors import NotFoundError
+from graphexec.graph import dag, proto
+from graphexec.graph.dtypes import DType, to_enum
 from graphexec.graph.node import Node, Output
+from graphexec.graph.op_table import find_op
 
 ARGUMENT = "_Arg"
 
@@ -46,3 +48,33 @@ class Function:
 
     def with_nodes(self, nodes: Iterable[Node]) -> Function:
         return replace(self, nodes=tuple(nodes))
+
+    def to_proto(self) -> proto.Message:
+        """Return it as a FunctionDef. Its nodes' func attrs must be FunctionRefs."""
+        message = proto.FunctionDef(signature={"name": self.name})
+        tensors = {Output(node.name): (node.name, node.attrs["T"]) for node in self.arguments}
+        for node in self.nodes:
+            tensors.update(_outputs_in_a_body(node))
+        for name, dtype in (tensors[Output(node.name)] for node in self.arguments):
+            message.signature.input_arg.add(name=name, type=to_enum(dtype))
+        for node in self.nodes:
+            written = node.to_proto()
+            written.input[: len(node.inputs)] = [tensors[tensor][0] for tensor in node.inputs]
+            message.node_def.append(written)
+        for index, tensor in enumerate(self.results):
+            message.ret[f"result_{index}"], dtype = tensors[tensor]
+            message.signature.output_arg.add(name=f"result_{index}", type=to_enum(dtype))
+        message.signature.is_stateful = bool(self.targets)
+        message.signature.control_output.extend(self.targets)
+        message.control_ret.update({name: name for name in self.targets})
+        return message
+
+
+def _outputs_in_a_body(node: Node) -> Iterator[tuple[Output, tuple[str, DType]]]:
+    """Yield each output with its dtype, and its name inside a FunctionDef: "node:argument:index"."""
+    if (op := find_op(node.op)) is None:
+        raise NotFoundError("the op is unknown, so its outputs have no names", node.name, node.op)
+    attrs = op.with_defaults(node.attrs)
+    named = ((f"{node.name}:{arg.name}:{at}", dtype) for arg in op.outputs for at, dtype in enumerate(arg.dtypes(attrs)))
+    for port, name_and_dtype in enumerate(named):
+        yield Output(node.name, port), name_and_dtype

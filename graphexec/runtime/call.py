@@ -85,10 +85,13 @@ class Call:
         inputs = self._inputs(values)
         return self._results(await step.run(plan, *inputs), inputs)
 
-    def _inputs(self, values: Sequence[Any]) -> list[Any]:
+    def check_count(self, values: Sequence[Any]) -> None:
         if len(values) != len(self.feeds):
             expected = ", ".join(f"{spec.name!r} ({spec})" for spec in self.feeds) or "nothing"
             raise InvalidArgumentError(f"the step takes {expected}, but was given {len(values)} values")
+
+    def _inputs(self, values: Sequence[Any]) -> list[Any]:
+        self.check_count(values)
         return list(map(_checked_feed, values, self.feeds))
 
     def _results(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:

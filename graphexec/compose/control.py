@@ -1,0 +1,240 @@
+"""Branches and loops, as If, Case, While and For nodes. Each docstring gives the Python that it equals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphexec.compose import nests
+from graphexec.compose.build import as_object, as_tensor, python, refuse_coroutines
+from graphexec.compose.forms import Form, MismatchError
+from graphexec.compose.mistakes import mistake
+from graphexec.compose.raw_ops import ops
+from graphexec.compose.scope import Scope, captured_by, current, effects_of
+from graphexec.compose.tensor_math import INT32, int32
+from graphexec.compose.values import PyObject, Tensor, Traced, dtype_of, is_tensor, is_traced
+from graphexec.graph.dtypes import VARIANT
+from graphexec.graph.function import Function
+
+Body: TypeAlias = Callable[..., Any]
+
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+def cond(predicate: Any, then: Body, otherwise: Body, *operands: Any) -> Any:
+    """`then(*operands) if predicate else otherwise(*operands)`. Only the chosen branch runs."""
+    test = _truth(predicate)
+    branches = Branches("cond", {"then": lambda: then(*operands), "otherwise": lambda: otherwise(*operands)})
+    functions = dict(zip(("then_branch", "else_branch"), branches.functions, strict=True))
+    return branches.add("If", [test], {"Tcond": test.dtype, **functions})
+
+
+def case(index: Any, branches: Sequence[Body], *operands: Any) -> Any:
+    """`branches[index](*operands)`. An index out of range, or a negative one, chooses the last branch."""
+    if not branches:
+        raise mistake("gx.case needs at least one branch.")
+    choice = int32(index)
+    traced = Branches("case", {f"branch_{at}": lambda f=f: f(*operands) for at, f in enumerate(branches)})
+    return traced.add("Case", [choice], {"branches": tuple(traced.functions)})
+
+
+def while_loop(condition: Body, body: Body, *state: Any, max_iterations: Any = None) -> Any:
+    """`while condition(*state): state = body(*state)`, which also stops after `max_iterations` turns.
+
+    Returns the one state value, or a tuple of several, as `body` must.
+    """
+    limit = None if max_iterations is None else _int64(max_iterations)
+    loop, test = _Loop("while", body, state, counted=False), Scope("while_condition", current())
+    with test.entered():
+        going_on = _truth(condition(*loop.arguments(test)))
+        if limit is not None:
+            going_on = ops.ToBool(going_on) if going_on.dtype != BOOL else going_on
+            going_on &= test.argument("turn", INT64) < limit
+    test.local(going_on)
+    if limit is not None:
+        loop.carry(np.int64(0), lambda turn: turn + 1)
+    captured = captured_by(loop.scope, test)
+    return loop.add("While", [], captured, {"cond": test.function([going_on], captured)}, test)[0]
+
+
+def for_loop(start: Any, limit: Any, delta: Any, body: Body, *state: Any) -> Any:
+    """`for index in range(start, limit, delta): state = body(index, *state)`. The index is an int32."""
+    start, limit, delta = map(int32, (start, limit, delta))
+    # For refuses a limit behind the start, where `range` is empty.
+    limit = ops.SelectV2(delta > 0, ops.Maximum(start, limit), ops.SelectV2(delta < 0, ops.Minimum(start, limit), limit))
+    loop = _Loop("for", body, state, counted=True)
+    return loop.add("For", [start, limit, delta], captured_by(loop.scope), {})[0]
+
+
+def scan(body: Body, state: Any, items: Any) -> tuple[Any, Any]:
+    """`for item in items: state, output = body(state, item)`. Returns the last state, and the outputs.
+
+    Outputs that are tensors are stacked, and Python objects come as a list.
+    """
+    if is_tensor(items):
+        rows = as_tensor(items)
+        count = rows.shape[0]
+    else:
+        rows = python("list", list, items)
+        count = python("len", lambda rows: np.int32(len(rows)), rows, dtype=INT32)
+    turn: dict[str, Any] = {}
+
+    def step(index: Any, state: Any) -> Any:
+        match body(state, ops.GatherV2(rows, index, 0) if is_tensor(rows) else rows[index]):
+            case PyObject() | (_, _) as pair:
+                state, output = pair
+            case other:
+                refuse_coroutines(other)
+                raise mistake("The body of gx.scan must return a pair.", "Return `state, output`.")
+        turn.update(index=index, output=output)
+        return state
+
+    loop = _Loop("scan", step, (state,), counted=True)
+    form = Form(turn["output"])
+    with loop.scope.entered():
+        outputs = [] if turn["output"] is None else form.leaves(turn["output"])
+    for output in outputs:
+        _gather(loop, output, turn["index"], count)
+    state, lists = loop.add("For", [int32(0), count, int32(1)], captured_by(loop.scope), {})
+    stacked = (_stacked(each, dtype_of(output), count) for each, output in zip(lists, outputs, strict=True))
+    return state, form.build(stacked) if outputs else None
+
+
+def _gather(loop: _Loop, output: Any, index: Any, count: Any) -> None:
+    if isinstance(output, PyObject):
+        loop.carry(as_object([], fresh=True), lambda items: python("append", _appended, items, output))
+    else:
+        empty = ops.TensorListReserve(-1, count, element_dtype=output.dtype)
+        loop.carry(empty, lambda items: ops.TensorListSetItem(items, index, output))
+
+
+def _appended(items: list[Any], item: Any) -> list[Any]:
+    items.append(item)
+    return items
+
+
+def _stacked(items: Any, dtype: Any, count: Any) -> Any:
+    if dtype == VARIANT:
+        return items
+    # With no turn to show an item's shape, the result is an empty vector.
+    return cond(count > 0, lambda: ops.TensorListStack(items, -1, element_dtype=dtype), lambda: np.zeros(0, dtype))
+
+
+def _truth(predicate: Any) -> Any:
+    refuse_coroutines(predicate)
+    if is_tensor(predicate):
+        return as_tensor(predicate)
+    if nests.holds(predicate, is_traced):
+        return python("bool", lambda value: np.bool_(bool(value)), predicate, dtype=BOOL)
+    return as_tensor(np.bool_(bool(predicate)))
+
+
+def _int64(value: Any) -> Any:
+    is_integer = isinstance(value, Tensor) and value.dtype.kind in "iu"
+    return value.astype(INT64) if is_integer else as_tensor(value, INT64)
+
+
+class Branches:
+    """Functions of which one gives the result, traced and brought to one form."""
+
+    def __init__(self, name: str, bodies: dict[str, Body]) -> None:
+        self.name = name
+        self.scopes = [Scope(f"{name}_{label}", current()) for label in bodies]
+        returned = []
+        for scope, body in zip(self.scopes, bodies.values(), strict=True):
+            with scope.entered():
+                result = body()
+                returned.append(None if type(result) is Traced else result)
+        forms = list(map(Form, returned))
+        self.gives_nothing = all(result is None for result in returned)
+        self.form = Form((), open_it=True) if self.gives_nothing else max(forms, key=lambda form: form.detail)
+        try:
+            leaves = list(map(self._leaves, self.scopes, returned))
+        except MismatchError:
+            listing = "; ".join(f"{label} returns {form}" for label, form in zip(bodies, forms, strict=True))
+            raise mistake(
+                f"The branches of gx.{name} disagree: {listing}.",
+                "Return the same containers and dtypes from each; .astype and gx.tensor convert.",
+            ) from None
+        self.captured = captured_by(*self.scopes)
+        self.functions: list[Function] = [
+            scope.function(results, self.captured) for scope, results in zip(self.scopes, leaves, strict=True)
+        ]
+
+    def _leaves(self, scope: Scope, result: Any) -> list[Any]:
+        with scope.entered():
+            return [] if self.gives_nothing else scope.held(self.form.leaves(result))
+
+    def add(self, op: str, first_inputs: list[Any], attrs: dict[str, Any]) -> Any:
+        """Add the node that chooses, and return its result."""
+        scope, types = current(), tuple(self.form.dtypes)
+        attrs = {"Tin": tuple(map(dtype_of, self.captured)), "Tout": types, **attrs}
+        outputs = scope.add(self.name, op, first_inputs + self.captured, attrs, types, effects_of(*self.scopes))
+        return scope.last_node() if self.gives_nothing else self.form.build(iter(outputs))
+
+
+class _Loop:
+    """A loop's body, traced. Its node carries the state, then what `carry` adds, then what was captured."""
+
+    def __init__(self, name: str, body: Body, state: Sequence[Any], counted: bool) -> None:
+        self.name, self.count = name, len(state)
+        returned = self._trace(body, state, counted)
+        # A number that the body turns into a tensor, as in `total + x`, was one from the start.
+        if (promoted := _promoted(state, returned)) is not None:
+            state, returned = promoted, self._trace(body, promoted, counted)
+        self.inputs = self.form.leaves(tuple(state))
+        try:
+            with self.scope.entered():
+                self.results = self.scope.held(self.form.leaves(returned))
+        except MismatchError:
+            before, after = (Form(each[0] if self.count == 1 else each) for each in (tuple(state), returned))
+            raise mistake(
+                f"The loop's state changes type: it starts as {before}, but the body returns {after}.",
+                "Start with the containers and dtypes that the body returns, or cast with .astype.",
+            ) from None
+
+    def _trace(self, body: Body, state: Sequence[Any], counted: bool) -> Any:
+        self.form, self.scope = Form(tuple(state), open_it=True), Scope(f"{self.name}_body", current())
+        with self.scope.entered():
+            index = [self.scope.argument("index", INT32)] if counted else []
+            returned = body(*index, *self.arguments(self.scope))
+        refuse_coroutines(returned)
+        return (returned,) if self.count == 1 else returned if self.count else ()
+
+    def arguments(self, scope: Scope) -> Any:
+        return self.form.build(scope.argument("state", dtype) for dtype in self.form.dtypes)
+
+    def carry(self, initial: Any, update: Body) -> None:
+        self.inputs.append(initial if is_traced(initial) else as_tensor(initial))
+        with self.scope.entered():
+            self.results += self.scope.held([update(self.scope.argument("carried", dtype_of(initial)))])
+
+    def add(
+        self, op: str, bounds: list[Any], captured: list[Any], attrs: dict[str, Any], *others: Scope
+    ) -> tuple[Any, list[Any]]:
+        """Add the node. Return the last state, and the last of each carried value."""
+        scope, types = current(), tuple(map(dtype_of, self.inputs + captured))
+        attrs = {"T": types, "body": self.scope.function(self.results + captured, captured), **attrs}
+        inputs = bounds + self.inputs + captured
+        outputs = iter(scope.add(self.name, op, inputs, attrs, types, effects_of(self.scope, *others)))
+        state = self.form.build(outputs)
+        carried = list(outputs)[: len(self.inputs) - len(self.form.dtypes)]
+        return state[0] if self.count == 1 else state or scope.last_node(), carried
+
+
+def _promoted(state: Sequence[Any], returned: Any) -> list[Any] | None:
+    if not isinstance(returned, list | tuple) or len(returned) != len(state):
+        return None
+
+    def promotes(before: Any, after: Any) -> bool:
+        if is_tensor(before) or not is_tensor(after) or not isinstance(before, Number | PyObject):
+            return False
+        return not isinstance(before, float) or dtype_of(after).kind not in "biu"
+
+    pairs = list(zip(state, returned, strict=True))
+    if not any(promotes(*pair) for pair in pairs):
+        return None
+    return [as_tensor(before, dtype_of(after)) if promotes(before, after) else before for before, after in pairs]

@@ -1,0 +1,212 @@
+"""`@gx.function`: a Python function, traced once for each set of dtypes, that runs as a graph."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypedDict, Unpack, overload
+
+from graphexec.compose.build import as_tensor, at_the_users_line, python_node, refuse_coroutines, split
+from graphexec.compose.export import to_graph
+from graphexec.compose.mistakes import mistake
+from graphexec.compose.op import REPORTS
+from graphexec.compose.scope import Effects, Scope, current, tracing
+from graphexec.compose.values import Traced, describe_dtype, dtype_of
+from graphexec.graph.graph import Graph, TensorSpec
+from graphexec.graph.node import Node
+from graphexec.runtime.call import Call, Runnable, call_tracer
+from graphexec.runtime.events import Stream
+from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.session import Session
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+
+_MAX_NESTING = 40
+
+
+class Options(TypedDict, total=False):
+    """As for a Session."""
+
+    fuse: bool
+    native: bool | None
+    threads: int | None
+    allow_files: bool
+    memory_limit: int | None
+
+
+@overload
+def function(python: Callable[P, Any], /, **options: Unpack[Options]) -> Composed[P]: ...
+@overload
+def function(**options: Unpack[Options]) -> Callable[[Callable[P, Any]], Composed[P]]: ...
+def function(python: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a graph of a plain function. Each op that it calls starts as soon as its arguments are ready.
+
+    NumPy values enter as tensors, and any other argument as one Python object. The options are a Session's.
+    """
+    return functools.partial(function, **options) if python is None else Composed(python, options)
+
+
+def _is_an_op(node: Node) -> bool:
+    return REPORTS in node.attrs
+
+
+class _Trace:
+    """The function for one set of dtypes, and its plan once that has been made."""
+
+    def __init__(self, name: str, python: Callable[..., Any], arguments: inspect.BoundArguments) -> None:
+        scope = Scope(name)
+        names = [*_positional_names(arguments), *arguments.kwargs]
+        given = [*arguments.args, *arguments.kwargs.values()]
+        self.feeds = [TensorSpec(name, dtype_of(value)) for name, value in zip(names, given, strict=True)]
+        stand_ins = [scope.argument(feed.name, feed.dtype) for feed in self.feeds]
+        count = len(arguments.args)
+        token = call_tracer.set(_add_call)
+        try:
+            with scope.entered():
+                result = python(*stand_ins[:count], **dict(zip(names[count:], stand_ins[count:], strict=True)))
+        finally:
+            call_tracer.reset(token)
+        refuse_coroutines(result)
+        leaves, self.build = split(None if type(result) is Traced else result, fresh=True)
+        self.function = scope.function(leaves)
+        self.result_types = tuple(map(dtype_of, leaves))
+        self.call: Call | None = None
+
+    def plan(self, session: Session) -> Call:
+        with session._planner.lock:
+            if self.call is None:
+                step = replace(self.function, name="").pruned()
+                self.call = Call(session._planner, step, self.feeds, lambda got: self.build(iter(got)))
+            return self.call
+
+
+def _positional_names(arguments: inspect.BoundArguments) -> list[str]:
+    """Name each positional argument. All that `*rest` takes are called "rest"."""
+    parameters = arguments.signature.parameters.values()
+    names = [each.name for each in parameters if each.kind <= each.VAR_POSITIONAL]
+    return [names[min(at, len(names) - 1)] for at in range(len(arguments.args))]
+
+
+class Composed(Runnable, Generic[P]):
+    """What `gx.function` returns. Called inside another, its nodes join that one's graph."""
+
+    _watch = staticmethod(_is_an_op)
+
+    def __init__(self, python: Callable[P, Any], options: Options) -> None:
+        self._python, self._options = python, options
+        self._name: str = getattr(python, "__name__", type(python).__name__)
+        if inspect.iscoroutinefunction(python):
+            raise mistake(
+                f"{self._name} is an `async def`, but a gx.function is traced, not awaited.",
+                "Write `def`, drop each `await`, and put @gx.op on the async functions that it calls.",
+            )
+        functools.update_wrapper(self, python, updated=())
+        self._signature = inspect.signature(python)
+        kinds = [parameter.kind for parameter in self._signature.parameters.values()]
+        is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        self._arity = len(kinds) if is_plain else -1
+        self._session = Session(Graph(), **options)
+        self._traces: dict[Hashable, _Trace] = {}
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<gx.function {self._name}{self._signature}>"
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Composed[P]: ...
+    @overload
+    def __get__(self: Composed[Concatenate[Any, Q]], instance: object, owner: type) -> Composed[Q]: ...
+    def __get__(self, instance: Any, owner: type) -> Any:
+        """As a method it is traced for each instance, so `self` is the real object."""
+        if instance is None:
+            return self
+        key = f"_gx_{id(self)}"
+        bound = vars(instance).get(key)
+        if bound is None or bound._python.__self__ is not instance:  # A copy starts with the original's.
+            bound = vars(instance)[key] = Composed(MethodType(self._python, instance), self._options)
+        return bound
+
+    def trace(self, /, *args: P.args, **kwargs: P.kwargs) -> Graph:
+        """Return the graph for arguments of these dtypes. It can be saved if it has only tensor ops."""
+        trace, _ = self._traced(args, kwargs)
+        return to_graph(trace.function, trace.result_types)
+
+    def explain(self) -> str:
+        sections = [
+            f"For ({', '.join(describe_dtype(feed.dtype) for feed in trace.feeds)}):\n"
+            + trace.plan(self._session).plan.explain()
+            for trace in list(self._traces.values())
+        ]
+        return "\n\n".join(sections) or f"{self._name} has not been called, so it has no graph yet."
+
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Trace, Sequence[Any]]:
+        if not kwargs and len(args) == self._arity and (trace := self._traces.get(tuple(map(dtype_of, args)))):
+            return trace, args
+        if tracing.get() is not None:
+            raise mistake(f"{self._name} cannot run while a graph is traced.", f"Call it as {self._name}(...).")
+        arguments = self._signature.bind(*args, **kwargs)
+        arguments.apply_defaults()
+        values = [*arguments.args, *arguments.kwargs.values()]
+        key = (*map(dtype_of, values), *arguments.kwargs)
+        with self._lock:
+            if key not in self._traces:
+                self._traces[key] = _Trace(self._name, self._python, arguments)
+        return self._traces[key], values
+
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+        trace, values = self._traced(args, kwargs)
+        return trace.call or trace.plan(self._session), values
+
+    async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        trace, values = self._traced(args, kwargs)
+        call = trace.call or await on_worker(lambda: trace.plan(self._session), polls=False)
+        return await call.run(values, self._timeout)
+
+    def _trace_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A call node would hold back each result until the slowest was ready."""
+        scope = current()
+        if self._timeout is not None:
+            raise mistake("A nested gx.function has no time-out of its own.", "Use gx.op(f, timeout=...).")
+        if scope.root.nesting >= _MAX_NESTING:
+            raise mistake(
+                f"{self._name} calls itself without end: tracing follows every branch.",
+                f"Use gx.while_loop, or await {self._name}(...) inside a @gx.op.",
+            )
+        outer = scope.prefix
+        scope.prefix, scope.root.nesting = f"{outer}{self._name}/", scope.root.nesting + 1
+        try:
+            return self._python(*args, **kwargs)
+        finally:
+            scope.prefix, scope.root.nesting = outer, scope.root.nesting - 1
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+        def sync(self, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+        def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Stream: ...
+        async def warm(self, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+
+def _add_call(runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Add a call of another function, or of a loaded model's signature or bound step, to the graph."""
+    if isinstance(runnable, Composed):
+        return runnable._trace_in_place(args, kwargs)
+    name = getattr(runnable, "name", "step")
+    with at_the_users_line(name):
+        call, values = runnable._resolve(args, kwargs)
+        call.check_count(values)
+    inputs = [as_tensor(value, feed.dtype) for value, feed in zip(values, call.feeds, strict=True)]
+    flat, types = copy.copy(call), call.plan.output_types
+    flat.pack = itemgetter(0) if len(types) == 1 else list
+
+    async def run(*values: Any) -> Any:
+        return await flat.run(values, runnable._timeout)
+
+    return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), **{REPORTS: True}))

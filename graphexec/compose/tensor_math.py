@@ -1,0 +1,203 @@
+"""NumPy's functions on traced tensors, as TensorFlow's ops. No rank is known, so none is assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphexec.compose import nests
+from graphexec.compose.build import as_tensor
+from graphexec.compose.mistakes import mistake
+from graphexec.compose.raw_ops import ops
+from graphexec.compose.values import Tensor, dtype_of, is_tensor, is_traced
+from graphexec.graph import dtypes
+
+INT32 = np.dtype(np.int32)
+
+# Ufuncs that are one op.
+_UFUNC_OPS = {
+    **{"subtract": "Sub", "multiply": "Mul", "floor_divide": "FloorDiv", "remainder": "FloorMod"},
+    **{"power": "Pow", "negative": "Neg", "positive": "Identity", "rint": "Rint", "arctan2": "Atan2"},
+    **{"arcsin": "Asin", "arccos": "Acos", "arctan": "Atan", "left_shift": "LeftShift"},
+    **{"right_shift": "RightShift", "isnan": "IsNan", "isinf": "IsInf", "isfinite": "IsFinite"},
+    **{"logical_and": "LogicalAnd", "logical_or": "LogicalOr", "logical_not": "LogicalNot"},
+    **{"less_equal": "LessEqual", "greater_equal": "GreaterEqual", "not_equal": "NotEqual"},
+    **{
+        name: name.capitalize()
+        for names in (
+            "equal less greater maximum minimum sign square sqrt floor ceil",
+            "exp expm1 log log1p sin cos tan sinh cosh tanh",
+        )
+        for name in names.split()
+    },
+}
+_REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "any": "Any", "all": "All"}
+
+
+def astype(x: Any, dtype: Any) -> Any:
+    dtype = dtypes.as_dtype(dtype)
+    return x if x.dtype == dtype else ops.Cast(x, DstT=dtype)
+
+
+def _first_tensor(*values: Any) -> Tensor:
+    return next(value for value in values if isinstance(value, Tensor))
+
+
+def _add(x: Any, y: Any) -> Any:
+    return (ops.Add if _first_tensor(x, y).dtype == dtypes.STRING else ops.AddV2)(x, y)
+
+
+def _inexact(x: Any) -> Any:
+    return astype(x, np.float64) if isinstance(x, Tensor) and x.dtype.kind in "biu" else x
+
+
+def _absolute(x: Any) -> Any:
+    return ops.ComplexAbs(x, Tout=np.finfo(x.dtype).dtype) if x.dtype.kind == "c" else ops.Abs(x)
+
+
+def _bitwise(on_bools: str, on_integers: str, *operands: Any) -> Any:
+    return getattr(ops, on_bools if _first_tensor(*operands).dtype.kind == "b" else on_integers)(*operands)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    """A vector is given a second axis for the product, which the result then loses."""
+    a, b = (as_tensor(x, _first_tensor(a, b).dtype) for x in (a, b))
+    a_shape, b_shape, one = ops.Shape(a), ops.Shape(b), as_tensor([1])
+    product = ops.BatchMatMulV2(
+        ops.Reshape(a, _concatenate([one[ops.Rank(a) - 1 :], a_shape])),
+        ops.Reshape(b, _concatenate([b_shape, one[ops.Rank(b) - 1 :]])),
+    )
+    return ops.Reshape(product, _concatenate([ops.Shape(product)[:-2], a_shape[-2:-1], b_shape[1:][-1:]]))
+
+
+def _integers(values: Any) -> Any:
+    """Return sizes or axes, of which some may be traced, as an int32 vector."""
+    if isinstance(values, list | tuple) and nests.holds(values, is_traced):
+        return ops.Pack([int32(value) for value in values])
+    return ops.Reshape(int32(values), [-1]) if is_traced(values) else int32(np.reshape(values, -1))
+
+
+def int32(value: Any) -> Any:
+    is_integer = isinstance(value, Tensor) and value.dtype.kind in "iu"
+    return astype(value, INT32) if is_integer else as_tensor(value, INT32)
+
+
+def _countable(x: Any) -> Any:
+    return astype(x, np.int64) if x.dtype.kind == "b" else x
+
+
+def _reduce(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = astype(a, bool) if op in ("Any", "All") else _countable(a) if op in ("Sum", "Prod") else a
+    axes = ops.Range(0, ops.Rank(a), 1) if axis is None else _integers(axis)
+    return getattr(ops, op)(a, axes, keep_dims=keepdims)
+
+
+def _along(op: str, a: Any, axis: Any = None) -> Any:
+    """Apply an op that takes one axis, to the flattened tensor if none is given."""
+    a = _countable(a)
+    return getattr(ops, op)(ops.Reshape(a, [-1]), 0) if axis is None else getattr(ops, op)(a, int32(axis))
+
+
+def _transpose(a: Any, axes: Any = None) -> Any:
+    rank = ops.Rank(a)
+    return ops.Transpose(a, ops.Range(rank - 1, -1, -1) if axes is None else _wrapped(_integers(axes), rank))
+
+
+def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Any:
+    return ops.ConcatV2(arrays, int32(axis)) if len(arrays) > 1 else arrays[0]
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    a = a if a_min is None else ops.Maximum(a, a_min)
+    return a if a_max is None else ops.Minimum(a, a_max)
+
+
+def _squeeze(a: Any, axis: Any = ()) -> Any:
+    return ops.Squeeze(a, squeeze_dims=np.reshape(() if axis is None else axis, -1).tolist())
+
+
+def _wrapped(indices: Any, size: Any) -> Any:
+    return ops.SelectV2(indices < 0, indices + size, indices)
+
+
+def _take(a: Any, indices: Any, axis: Any = None) -> Any:
+    a, axis = (ops.Reshape(a, [-1]), 0) if axis is None else (as_tensor(a), axis)
+    if dtype_of(indices).kind == "b" or nests.holds(indices, lambda each: isinstance(each, bool)):
+        raise mistake("A traced tensor takes no mask as an index.", "Use np.where(mask, x, 0), or a @gx.op.")
+    is_wide = is_tensor(indices) and dtype_of(indices) == np.int64  # Narrowing could wrap it into range.
+    indices = as_tensor(indices) if is_wide else int32(indices)
+    return ops.GatherV2(a, _wrapped(indices, ops.Shape(a, out_type=indices.dtype)[axis]), int32(axis))
+
+
+def getitem(x: Any, key: Any) -> Any:
+    """Index with slices, scalars, None and `...`, or with one array of integers."""
+    if is_traced(key) or isinstance(key, list | np.ndarray):
+        return _take(x, key, 0)
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(part, list | np.ndarray | bool) for part in parts):
+        raise mistake("An array can index only a traced tensor's first axis.", "Use np.take(x, indices, axis).")
+
+    def mask(test: Callable[[Any], bool]) -> int:
+        return sum(1 << axis for axis, part in enumerate(parts) if test(part))
+
+    begin, end, strides = zip(*map(_bounds, parts), strict=True) if parts else ((), (), ())
+    return ops.StridedSlice(
+        x,
+        *map(_integers, (begin, end, strides)),
+        begin_mask=mask(lambda part: isinstance(part, slice) and part.start is None),
+        end_mask=mask(lambda part: isinstance(part, slice) and part.stop is None),
+        ellipsis_mask=mask(lambda part: part is ...),
+        new_axis_mask=mask(lambda part: part is None),
+        shrink_axis_mask=mask(lambda part: not (isinstance(part, slice) or part is ... or part is None)),
+    )
+
+
+def _bounds(part: Any) -> list[Any]:
+    if part is None or part is ...:
+        return [0, 0, 1]
+    if not isinstance(part, slice):
+        return [part, part + 1, 1]
+    given = (part.start, part.stop, part.step)
+    return [default if bound is None else bound for bound, default in zip(given, (0, 0, 1), strict=True)]
+
+
+def _ufunc(op: str, *operands: Any) -> Any:
+    return getattr(ops, op)(*operands)
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): partial(_ufunc, op) for name, op in _UFUNC_OPS.items()},
+    **{getattr(np, name): partial(_reduce, op) for name, op in _REDUCTIONS.items()},
+    np.add: _add,
+    np.divide: lambda x, y: ops.RealDiv(_inexact(x), _inexact(y)),
+    np.absolute: _absolute,
+    np.matmul: _matmul,
+    np.bitwise_and: partial(_bitwise, "LogicalAnd", "BitwiseAnd"),
+    np.bitwise_or: partial(_bitwise, "LogicalOr", "BitwiseOr"),
+    np.bitwise_xor: partial(_bitwise, "NotEqual", "BitwiseXor"),
+    np.invert: partial(_bitwise, "LogicalNot", "Invert"),
+    np.mean: lambda a, axis=None, *, keepdims=False: _reduce("Mean", _inexact(a), axis, keepdims=keepdims),
+    np.argmax: partial(_along, "ArgMax"),
+    np.argmin: partial(_along, "ArgMin"),
+    np.cumsum: partial(_along, "Cumsum"),
+    np.astype: astype,
+    np.reshape: lambda a, shape: ops.Reshape(a, _integers(shape)),
+    np.ravel: lambda a: ops.Reshape(a, [-1]),
+    np.transpose: _transpose,
+    np.expand_dims: lambda a, axis: ops.ExpandDims(a, int32(axis)),
+    np.squeeze: _squeeze,
+    np.broadcast_to: lambda array, shape: ops.BroadcastTo(array, _integers(shape)),
+    np.concatenate: _concatenate,
+    np.stack: lambda arrays, axis=0: ops.Pack(arrays, axis=axis),
+    np.where: lambda condition, x, y: ops.SelectV2(condition, x, y),
+    np.clip: _clip,
+    np.take: _take,
+    np.zeros_like: lambda a: ops.ZerosLike(a),
+    np.ones_like: lambda a: ops.OnesLike(a),
+    np.shape: lambda a: ops.Shape(a),
+    np.ndim: lambda a: ops.Rank(a),
+    np.size: lambda a: ops.Size(a),
+}
