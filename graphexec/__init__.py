@@ -1,8 +1,19 @@
 """An async dataflow graph executor that runs TensorFlow graphs without TensorFlow."""
 
 from graphexec import errors
+from graphexec.compose.build import after, tensor
+from graphexec.compose.concurrent import catch, map
+from graphexec.compose.control import case, cond, for_loop, scan, while_loop
+from graphexec.compose.function import Composed, function
+from graphexec.compose.mistakes import TraceError
+from graphexec.compose.op import op
+from graphexec.compose.raw_ops import ops
+from graphexec.compose.resource import resource
+from graphexec.compose.variable import Variable
+from graphexec.formats.example import example
 from graphexec.formats.load import load
 from graphexec.framework.current import Effect
+from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.op_kernel import AsyncOpKernel, NodeContext, OpKernel, OpKernelContext
 from graphexec.framework.registry import register_kernel
 from graphexec.framework.resources import Resource, ResourceMgr, ScopedStepContainer
@@ -10,7 +21,8 @@ from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.graph.node import Node
 from graphexec.graph.op_table import register_op
 from graphexec.runtime.call import BoundStep
-from graphexec.runtime.events import Event, Stream
+from graphexec.runtime.composites import RaggedValue, SparseValue
+from graphexec.runtime.events import Event, Stream, emit, emit_sync
 from graphexec.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -18,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AsyncOpKernel",
     "BoundStep",
+    "Composed",
     "Effect",
     "Event",
     "Graph",
@@ -25,14 +38,35 @@ __all__ = [
     "NodeContext",
     "OpKernel",
     "OpKernelContext",
+    "RaggedValue",
     "Resource",
+    "ResourceHandle",
     "ResourceMgr",
     "ScopedStepContainer",
     "Session",
+    "SparseValue",
     "Stream",
     "TensorSpec",
+    "TraceError",
+    "Variable",
+    "after",
+    "case",
+    "catch",
+    "cond",
+    "emit",
+    "emit_sync",
     "errors",
+    "example",
+    "for_loop",
+    "function",
     "load",
+    "map",
+    "op",
+    "ops",
     "register_kernel",
     "register_op",
+    "resource",
+    "scan",
+    "tensor",
+    "while_loop",
 ]

@@ -21,7 +21,10 @@ from graphexec.graph import dtypes, tensors
 from graphexec.graph.attrs import PythonValue
 from graphexec.graph.dtypes import VARIANT, DType
 
-_NARROW: dict[Any, DType] = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.int64): np.dtype(np.int32)}
+_NARROW: dict[Any, DType] = {
+    np.dtype(np.float64): np.dtype(np.float32),
+    np.dtype(np.int64): np.dtype(np.int32),
+}
 
 
 def located(name: str) -> str:
@@ -78,7 +81,7 @@ def refuse_coroutines(value: Any) -> None:
         coroutine.close()
     if coroutines:
         raise mistake(
-            f"{coroutines[0].__qualname__} is an `async def`, which cannot be called or awaited while tracing.",
+            f"{coroutines[0].__qualname__} is an `async def`, which cannot run while tracing.",
             "Put @gx.op on it, and the graph will await it.",
         )
 
@@ -140,7 +143,9 @@ def guarded(function: Callable[..., Any], inputs: Sequence[Traced]) -> Callable[
     """Have tensors reach a function as NumPy scalars or read-only arrays, since others hold them too."""
     if not any(flags := list(map(is_tensor, inputs))):
         return function
-    return lambda *given: function(*[_handed_over(x) if flag else x for x, flag in zip(given, flags, strict=True)])
+    return lambda *given: function(
+        *[_handed_over(x) if flag else x for x, flag in zip(given, flags, strict=True)]
+    )
 
 
 def _handed_over(value: Any) -> Any:

@@ -42,9 +42,12 @@ def map(function: Body, items: Any, concurrency: Any = None) -> Any:
         return _each(scope, result, items, concurrency)
     with scope.entered():
         leaves = scope.held(form.leaves(result))
-    if calls_python(scope.function(leaves)):
+    if calls_python(scope.function(leaves, captured_by(scope))):
         rows = _each(scope, tuple(leaves), items, concurrency)
-        columns = [python("stack", partial(_column, at, each), rows, dtype=each) for at, each in enumerate(form.dtypes)]
+        columns = [
+            python("stack", partial(_column, at, each), rows, dtype=each)
+            for at, each in enumerate(form.dtypes)
+        ]
     else:
         columns = _in_order(scope, leaves, items)
     return form.build(iter(columns))
@@ -81,7 +84,9 @@ def _in_order(scope: Scope, leaves: list[Any], items: Any) -> Any:
     def call(state: Any, row: Any) -> Any:
         current().caller_waits_for += effects.after
         attrs = {"f": body, "Tin": tuple(dtype_of(each) for each in (row, *captured)), "Tout": types}
-        return state, current().add("map", "StatefulPartitionedCall", [row, *captured], attrs, types, effects._replace(after=()))
+        return state, current().add(
+            "map", "StatefulPartitionedCall", [row, *captured], attrs, types, effects._replace(after=())
+        )
 
     return scan(call, np.int32(0), items)[1]
 
@@ -143,7 +148,9 @@ def catch(body: Body, handler: Body, *operands: Any, on: Exceptions = Exception)
 def check_exceptions(kinds: Any) -> None:
     for kind in kinds if isinstance(kinds, tuple) else [kinds]:
         if not (isinstance(kind, type) and issubclass(kind, Exception)):
-            raise InvalidArgumentError(f"expected a subclass of Exception, or a tuple of them, but got {kind!r}")
+            raise InvalidArgumentError(
+                f"expected a subclass of Exception, or a tuple of them, but got {kind!r}"
+            )
 
 
 async def run_catch(on: Exceptions, *inputs: Any, body: Function, handler: Function) -> Any:

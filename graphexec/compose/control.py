@@ -64,7 +64,9 @@ def for_loop(start: Any, limit: Any, delta: Any, body: Body, *state: Any) -> Any
     """`for index in range(start, limit, delta): state = body(index, *state)`. The index is an int32."""
     start, limit, delta = map(int32, (start, limit, delta))
     # For refuses a limit behind the start, where `range` is empty.
-    limit = ops.SelectV2(delta > 0, ops.Maximum(start, limit), ops.SelectV2(delta < 0, ops.Minimum(start, limit), limit))
+    limit = ops.SelectV2(
+        delta > 0, ops.Maximum(start, limit), ops.SelectV2(delta < 0, ops.Minimum(start, limit), limit)
+    )
     loop = _Loop("for", body, state, counted=True)
     return loop.add("For", [start, limit, delta], captured_by(loop.scope), {})[0]
 
@@ -120,7 +122,9 @@ def _stacked(items: Any, dtype: Any, count: Any) -> Any:
     if dtype == VARIANT:
         return items
     # With no turn to show an item's shape, the result is an empty vector.
-    return cond(count > 0, lambda: ops.TensorListStack(items, -1, element_dtype=dtype), lambda: np.zeros(0, dtype))
+    return cond(
+        count > 0, lambda: ops.TensorListStack(items, -1, element_dtype=dtype), lambda: np.zeros(0, dtype)
+    )
 
 
 def _truth(predicate: Any) -> Any:
@@ -172,7 +176,9 @@ class Branches:
         """Add the node that chooses, and return its result."""
         scope, types = current(), tuple(self.form.dtypes)
         attrs = {"Tin": tuple(map(dtype_of, self.captured)), "Tout": types, **attrs}
-        outputs = scope.add(self.name, op, first_inputs + self.captured, attrs, types, effects_of(*self.scopes))
+        outputs = scope.add(
+            self.name, op, first_inputs + self.captured, attrs, types, effects_of(*self.scopes)
+        )
         return scope.last_node() if self.gives_nothing else self.form.build(iter(outputs))
 
 
@@ -237,4 +243,6 @@ def _promoted(state: Sequence[Any], returned: Any) -> list[Any] | None:
     pairs = list(zip(state, returned, strict=True))
     if not any(promotes(*pair) for pair in pairs):
         return None
-    return [as_tensor(before, dtype_of(after)) if promotes(before, after) else before for before, after in pairs]
+    return [
+        as_tensor(before, dtype_of(after)) if promotes(before, after) else before for before, after in pairs
+    ]

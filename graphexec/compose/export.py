@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from graphexec.compiler.python_calls import PYTHON, calls_python
-from graphexec.compose.scope import Names
+from graphexec.compose.control import while_loop
+from graphexec.compose.scope import Effects, Names, Scope, current
 from graphexec.graph import dtypes, proto
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
@@ -44,11 +47,16 @@ def _variable(node: Node, names: Names) -> Iterator[Node]:
     typed = {"dtype": variable.dtype}
     yield Node(node.name, "VarHandleOp", attrs={"shared_name": node.name, "shape": None, **typed})
     yield (value := Node(names.new(f"{node.name}/value"), "Const", attrs={"value": variable.read(), **typed}))
-    yield Node(names.new(f"{node.name}/assign"), "AssignVariableOp", (Output(node.name), Output(value.name)), typed)
+    yield Node(
+        names.new(f"{node.name}/assign"), "AssignVariableOp", (Output(node.name), Output(value.name)), typed
+    )
 
 
 def _with_references(node: Node, library: proto.Message) -> Node:
     """Move a node's functions into the library. One that holds Python has no proto, and stays in its attr."""
+
+    if node.op == "For" and _has_state(node.attrs["body"]) and not calls_python(node.attrs["body"]):
+        node = _as_while(node)
 
     def referred(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -63,3 +71,30 @@ def _with_references(node: Node, library: proto.Message) -> Node:
         return FunctionRef(function.name)
 
     return replace(node, attrs={name: referred(value) for name, value in node.attrs.items()})
+
+
+def _has_state(function: Function) -> bool:
+    return bool(function.targets) or any(node.attrs["T"] == dtypes.RESOURCE for node in function.arguments)
+
+
+def _as_while(node: Node) -> Node:
+    """TensorFlow takes every For to be pure, and would drop or merge this one. It knows better of While."""
+    body, types = node.attrs["body"], node.attrs["T"]
+    index_type, effects = np.dtype(np.int32), Effects(must_run=True)
+    with Scope("call", prefix=f"{body.name}_").entered() as scope:
+        start, limit, delta = (scope.argument("bound", index_type).astype(np.int64) for _ in range(3))
+
+        def turn(index: Any, *state: Any) -> Any:
+            attrs = {"f": body, "Tin": (index_type, *types), "Tout": types}
+            inputs = [index.astype(index_type), *state]
+            after = current().add("turn", "StatefulPartitionedCall", inputs, attrs, types, effects)
+            return (index + delta, *after) if types else index + delta
+
+        state = [scope.argument("state", dtype) for dtype in types]
+        last = while_loop(lambda index, *_: (limit - index) * np.sign(delta) > 0, turn, start, *state)
+    attrs = {
+        "f": scope.function(last[1:] if types else []),
+        "Tin": (*[index_type] * 3, *types),
+        "Tout": types,
+    }
+    return replace(node, op="StatefulPartitionedCall", attrs=attrs)

@@ -78,7 +78,9 @@ class Form:
 
 
 def _is_taken_apart(container: Any) -> bool:
-    return nests.holds(container, is_tensor) or (isinstance(container, tuple) and nests.holds(container, is_traced))
+    return nests.holds(container, is_tensor) or (
+        isinstance(container, tuple) and nests.holds(container, is_traced)
+    )
 
 
 def _leaf(value: Any, dtype: DType) -> Any:

@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypedDic
 from graphexec.compose.build import as_tensor, at_the_users_line, python_node, refuse_coroutines, split
 from graphexec.compose.export import to_graph
 from graphexec.compose.mistakes import mistake
-from graphexec.compose.op import REPORTS
+from graphexec.compose.op import is_an_op
 from graphexec.compose.scope import Effects, Scope, current, tracing
 from graphexec.compose.values import Traced, describe_dtype, dtype_of
 from graphexec.graph.graph import Graph, TensorSpec
-from graphexec.graph.node import Node
 from graphexec.runtime.call import Call, Runnable, call_tracer
 from graphexec.runtime.events import Stream
 from graphexec.runtime.lanes import on_worker
@@ -53,10 +52,6 @@ def function(python: Callable[..., Any] | None = None, /, **options: Unpack[Opti
     return functools.partial(function, **options) if python is None else Composed(python, options)
 
 
-def _is_an_op(node: Node) -> bool:
-    return REPORTS in node.attrs
-
-
 class _Trace:
     """The function for one set of dtypes, and its plan once that has been made."""
 
@@ -70,7 +65,9 @@ class _Trace:
         token = call_tracer.set(_add_call)
         try:
             with scope.entered():
-                result = python(*stand_ins[:count], **dict(zip(names[count:], stand_ins[count:], strict=True)))
+                result = python(
+                    *stand_ins[:count], **dict(zip(names[count:], stand_ins[count:], strict=True))
+                )
         finally:
             call_tracer.reset(token)
         refuse_coroutines(result)
@@ -97,7 +94,7 @@ def _positional_names(arguments: inspect.BoundArguments) -> list[str]:
 class Composed(Runnable, Generic[P]):
     """What `gx.function` returns. Called inside another, its nodes join that one's graph."""
 
-    _watch = staticmethod(_is_an_op)
+    _watch = staticmethod(is_an_op)
 
     def __init__(self, python: Callable[P, Any], options: Options) -> None:
         self._python, self._options = python, options
@@ -147,10 +144,16 @@ class Composed(Runnable, Generic[P]):
         return "\n\n".join(sections) or f"{self._name} has not been called, so it has no graph yet."
 
     def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Trace, Sequence[Any]]:
-        if not kwargs and len(args) == self._arity and (trace := self._traces.get(tuple(map(dtype_of, args)))):
+        if (
+            not kwargs
+            and len(args) == self._arity
+            and (trace := self._traces.get(tuple(map(dtype_of, args))))
+        ):
             return trace, args
         if tracing.get() is not None:
-            raise mistake(f"{self._name} cannot run while a graph is traced.", f"Call it as {self._name}(...).")
+            raise mistake(
+                f"{self._name} cannot run while a graph is traced.", f"Call it as {self._name}(...)."
+            )
         arguments = self._signature.bind(*args, **kwargs)
         arguments.apply_defaults()
         values = [*arguments.args, *arguments.kwargs.values()]
@@ -209,4 +212,4 @@ def _add_call(runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -
     async def run(*values: Any) -> Any:
         return await flat.run(values, runnable._timeout)
 
-    return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), **{REPORTS: True}))
+    return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), _reports=True))

@@ -22,7 +22,6 @@ def children(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-
 def maker(like: Any) -> Callable[[Sequence[Any]], Any]:
     """Return a function that makes a container of this kind from new children."""
     if isinstance(like, list | tuple):

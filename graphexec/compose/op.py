@@ -17,12 +17,13 @@ from graphexec.compose.concurrent import Exceptions, check_concurrency, check_ex
 from graphexec.compose.scope import tracing
 from graphexec.errors import DeadlineExceededError, InvalidArgumentError
 from graphexec.framework.waiting import Slots
+from graphexec.graph.node import Node
+from graphexec.runtime.call import Runnable
 from graphexec.runtime.events import begin_attempt
 from graphexec.runtime.lanes import on_worker
 
 P = ParamSpec("P")
 
-REPORTS = "_reports"  # The attr that marks the nodes whose results a composed function streams.
 MAX_BACKOFF_SECONDS = 60.0
 _jitter = random.Random()  # Its own, so that retries leave the user's random sequence alone.
 
@@ -61,9 +62,14 @@ def op(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]
     def call(*args: Any, **kwargs: Any) -> Any:
         if tracing.get() is None:
             return function(*args, **kwargs)
-        return python_call(name, kernel, args, kwargs, **{REPORTS: True})
+        return python_call(name, kernel, args, kwargs, _reports=True)
 
     return call
+
+
+def is_an_op(node: Node) -> bool:
+    """Say whether a node is one of those whose results a composed function streams by default."""
+    return "_reports" in node.attrs
 
 
 @dataclass
@@ -78,14 +84,18 @@ class _Policy:
 
     def __post_init__(self) -> None:
         if not callable(self.function):
-            raise InvalidArgumentError(f"gx.op takes a function, not {self.function!r}; options go by keyword")
+            raise InvalidArgumentError(
+                f"gx.op takes a function, not {self.function!r}; options go by keyword"
+            )
         for name in ("retries", "backoff", "timeout"):
             if (value := getattr(self, name)) is not None and not value >= 0:
                 raise InvalidArgumentError(f"{name} cannot be negative, but is {value!r}")
         check_concurrency(self.concurrency)
         check_exceptions(self.retry_on)
         self.slots = None if self.concurrency is None else Slots(self.concurrency)
-        self.is_async = any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+        self.is_async = isinstance(self.function, Runnable) or any(
+            map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__))
+        )
 
     async def call(self, /, *args: Any, **kwargs: Any) -> Any:
         work, delay = functools.partial(self.function, *args, **kwargs), self.backoff

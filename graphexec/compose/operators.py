@@ -16,16 +16,35 @@ import numpy as np
 from graphexec.compose import nests, tensor_math
 from graphexec.compose.build import located, python, python_call
 from graphexec.compose.mistakes import mistake
+from graphexec.compose.raw_ops import ops
 from graphexec.compose.values import PyObject, Tensor, Traced
 
 _ARITHMETIC = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "xor": np.bitwise_xor},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "lshift": np.left_shift, "rshift": np.right_shift},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "matmul": np.matmul,
+    "xor": np.bitwise_xor,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
 }
 _UNREFLECTED = {
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal},
-    **{"ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
 }
 _METHODS = "sum prod mean max min any all argmax argmin cumsum astype ravel squeeze clip take"
 
@@ -65,11 +84,13 @@ def array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any)
 def unpack(value: Traced, count: int) -> list[Any]:
     """Return the items of a value that must have this many when the graph runs."""
     if isinstance(value, Tensor):
-        return list(tensor_math.ops.Unpack(value, num=count))
+        return list(ops.Unpack(value, num=count))
 
     def exactly(items: Any) -> tuple[Any, ...]:
         if len(taken := tuple(islice(items, count + 1))) != count:
-            raise ValueError(f"expected {count} values, but got {len(taken) if len(taken) < count else 'more'}")
+            raise ValueError(
+                f"expected {count} values, but got {len(taken) if len(taken) < count else 'more'}"
+            )
         return taken
 
     items = python("unpack", exactly, value)
@@ -120,15 +141,20 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _SHARED: dict[str, Any] = {
-    **{f"__{name}__": _method(partial(_operate, name, f)) for name, f in (_ARITHMETIC | _UNREFLECTED).items()},
+    **{
+        f"__{name}__": _method(partial(_operate, name, f)) for name, f in (_ARITHMETIC | _UNREFLECTED).items()
+    },
     **{f"__r{name}__": _reflected(partial(_operate, name, f)) for name, f in _ARITHMETIC.items()},
-    **{"__array_ufunc__": array_ufunc, "__array_function__": array_function, "__iter__": _iterate},
+    "__array_ufunc__": array_ufunc,
+    "__array_function__": array_function,
+    "__iter__": _iterate,
 }
 _OF_TENSORS: dict[str, Any] = {
     **{name: _method(getattr(np, name)) for name in _METHODS.split()},
     **{name: _spread(getattr(np, name)) for name in ("reshape", "transpose")},
     **{name: property(getattr(np, name)) for name in ("shape", "ndim", "size")},
-    **{"T": property(np.transpose), "__getitem__": tensor_math.getitem},
+    "T": property(np.transpose),
+    "__getitem__": tensor_math.getitem,
 }
 _OF_OBJECTS: dict[str, Any] = {"__getitem__": _getitem, "__getattr__": _getattr, "__call__": _call}
 

@@ -47,7 +47,10 @@ def _add(op: OpDef, /, *args: Any, **kwargs: Any) -> Any:
     scope, types = current(), flat_dtypes(op.outputs, complete)
     outputs = scope.add(located(op.name), op.name, inputs, attrs, types, _effects(op, inputs))
     ports = spans(op.outputs, complete)
-    grouped = [[outputs[at] for at in ports[arg.name]] if arg.is_list else outputs[ports[arg.name][0]] for arg in op.outputs]
+    grouped = [
+        [outputs[at] for at in ports[arg.name]] if arg.is_list else outputs[ports[arg.name][0]]
+        for arg in op.outputs
+    ]
     return grouped[0] if len(grouped) == 1 else tuple(grouped) or scope.last_node()
 
 
@@ -57,7 +60,9 @@ def _input_groups(op: OpDef, args: Sequence[Any], kwargs: dict[str, Any]) -> dic
     if len(given) != len(op.inputs):
         names = ", ".join(arg.name for arg in op.inputs)
         raise mistake(f"{op.name} takes the inputs ({names}), but got {len(given)}.", "Attrs go by keyword.")
-    return {arg.name: list(value) if arg.is_list else [value] for arg, value in zip(op.inputs, given, strict=True)}
+    return {
+        arg.name: list(value) if arg.is_list else [value] for arg, value in zip(op.inputs, given, strict=True)
+    }
 
 
 def _attr(op: OpDef, name: str, value: Any) -> Any:

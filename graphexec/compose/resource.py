@@ -14,7 +14,9 @@ from graphexec.runtime.lanes import running_step
 P = ParamSpec("P")
 
 
-def resource(factory: Callable[P, AbstractAsyncContextManager[Any]], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+def resource(
+    factory: Callable[P, AbstractAsyncContextManager[Any]], /, *args: P.args, **kwargs: P.kwargs
+) -> Any:
     """`async with factory(*args, **kwargs) as value`, with the rest of the step as the block.
 
     It is left after every op has ended, newest first, and sees the step's exception, but cannot swallow it.

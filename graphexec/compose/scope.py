@@ -55,11 +55,13 @@ class Effects(NamedTuple):
 class Scope:
     """Collects nodes. A value from an enclosing scope becomes one more argument when it is first used."""
 
-    def __init__(self, name: str, parent: Scope | None = None) -> None:
+    def __init__(self, name: str, parent: Scope | None = None, prefix: str = "") -> None:
+        """`prefix` starts the names of a root's functions."""
         self.parent = parent
         self.root: Scope = parent.root if parent else self
         self.function_names: Names = parent.function_names if parent else Names()
-        self.name = self.function_names.new(name)
+        self.function_prefix = prefix
+        self.name = self.function_names.new(self.root.function_prefix + name)
         self.prefix = ""  # the nested gx.functions that are being traced, as in "outer/inner/"
         self.nesting = 0  # how many of those there are; kept in the root
         self.waits_for: tuple[str, ...] = ()  # what `after` blocks add to each node
@@ -111,7 +113,11 @@ class Scope:
     def node_to_await(self, value: Traced) -> str | None:
         """Return the node here that makes a value. For one from outside, this function's caller waits."""
         if value._scope is self:
-            return None if any(node.name == value._output.node for node in self.arguments) else value._output.node
+            return (
+                None
+                if any(node.name == value._output.node for node in self.arguments)
+                else value._output.node
+            )
         if (outer := self._enclosing(value).node_to_await(value)) is not None:
             self.caller_waits_for.append(outer)
         return None
@@ -137,7 +143,9 @@ class Scope:
         tensors = tuple(map(self.local, inputs))
         name = self._names.new(self.prefix + name)
         is_constant = op in ("Const", "PyConst")
-        controls = () if is_constant else (*self.waits_for, *effects.after, *self._earlier_uses(name, effects.uses))
+        controls = (
+            () if is_constant else (*self.waits_for, *effects.after, *self._earlier_uses(name, effects.uses))
+        )
         self.nodes.append(Node(name, op, tensors, attrs, tuple(dict.fromkeys(controls))))
         if effects.must_run:
             self.targets.append(name)

@@ -19,12 +19,29 @@ INT32 = np.dtype(np.int32)
 
 # Ufuncs that are one op.
 _UFUNC_OPS = {
-    **{"subtract": "Sub", "multiply": "Mul", "floor_divide": "FloorDiv", "remainder": "FloorMod"},
-    **{"power": "Pow", "negative": "Neg", "positive": "Identity", "rint": "Rint", "arctan2": "Atan2"},
-    **{"arcsin": "Asin", "arccos": "Acos", "arctan": "Atan", "left_shift": "LeftShift"},
-    **{"right_shift": "RightShift", "isnan": "IsNan", "isinf": "IsInf", "isfinite": "IsFinite"},
-    **{"logical_and": "LogicalAnd", "logical_or": "LogicalOr", "logical_not": "LogicalNot"},
-    **{"less_equal": "LessEqual", "greater_equal": "GreaterEqual", "not_equal": "NotEqual"},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "floor_divide": "FloorDiv",
+    "remainder": "FloorMod",
+    "power": "Pow",
+    "negative": "Neg",
+    "positive": "Identity",
+    "rint": "Rint",
+    "arctan2": "Atan2",
+    "arcsin": "Asin",
+    "arccos": "Acos",
+    "arctan": "Atan",
+    "left_shift": "LeftShift",
+    "right_shift": "RightShift",
+    "isnan": "IsNan",
+    "isinf": "IsInf",
+    "isfinite": "IsFinite",
+    "logical_and": "LogicalAnd",
+    "logical_or": "LogicalOr",
+    "logical_not": "LogicalNot",
+    "less_equal": "LessEqual",
+    "greater_equal": "GreaterEqual",
+    "not_equal": "NotEqual",
     **{
         name: name.capitalize()
         for names in (
@@ -138,7 +155,9 @@ def getitem(x: Any, key: Any) -> Any:
         return _take(x, key, 0)
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, list | np.ndarray | bool) for part in parts):
-        raise mistake("An array can index only a traced tensor's first axis.", "Use np.take(x, indices, axis).")
+        raise mistake(
+            "An array can index only a traced tensor's first axis.", "Use np.take(x, indices, axis)."
+        )
 
     def mask(test: Callable[[Any], bool]) -> int:
         return sum(1 << axis for axis, part in enumerate(parts) if test(part))

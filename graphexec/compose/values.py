@@ -1,4 +1,4 @@
-"""The stand-ins that a traced function works on. `operators` adds what they can do; here is what they cannot."""
+"""The stand-ins that a traced function works on, and what they cannot do. `operators` adds what they can."""
 
 from __future__ import annotations
 

@@ -131,7 +131,9 @@ def encode(value: Any, attr_type: str | None = None) -> proto.Message:
 
 def _refers(value: Any) -> bool:
     """A function that has no place in a library, since it holds Python, is in the attr itself."""
-    return all(isinstance(item, FunctionRef) for item in (value if isinstance(value, tuple | list) else [value]))
+    return all(
+        isinstance(item, FunctionRef) for item in (value if isinstance(value, tuple | list) else [value])
+    )
 
 
 def element_type(attr_type: str) -> str:

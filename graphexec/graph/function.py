@@ -75,6 +75,10 @@ def _outputs_in_a_body(node: Node) -> Iterator[tuple[Output, tuple[str, DType]]]
     if (op := find_op(node.op)) is None:
         raise NotFoundError("the op is unknown, so its outputs have no names", node.name, node.op)
     attrs = op.with_defaults(node.attrs)
-    named = ((f"{node.name}:{arg.name}:{at}", dtype) for arg in op.outputs for at, dtype in enumerate(arg.dtypes(attrs)))
+    named = (
+        (f"{node.name}:{arg.name}:{at}", dtype)
+        for arg in op.outputs
+        for at, dtype in enumerate(arg.dtypes(attrs))
+    )
     for port, name_and_dtype in enumerate(named):
         yield Output(node.name, port), name_and_dtype

@@ -1,0 +1,79 @@
+"""Each mistake points at the user's line and shows a way out."""
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+
+
+async def not_an_op(x):
+    return x
+
+
+def leaks(x):
+    kept = []
+    gx.cond(x > 0, lambda: kept.append(x + 1), lambda: None)
+    return kept[0] * 2
+
+
+def assigns(x):
+    x[0] = 1
+
+
+@gx.function
+def endless(x):
+    return gx.cond(x > 0, endless, abs, x - 1)
+
+
+MISTAKES = {
+    "if": (lambda x: 1 if x else 2, "gx.cond"),
+    "for": (lambda x: [item for item in x], "gx.map"),  # noqa: C416
+    "str": (lambda x: str(x), "inside a @gx.op"),
+    "f-string": (lambda x: f"{x}", "f-string"),
+    "range": (lambda x: range(x), "gx.for_loop"),
+    "len": (lambda x: len(x), r"gx.op\(len\)"),
+    "key": (lambda x: {"a": 1}[x], "dict key"),
+    "assignment": (assigns, "cannot be changed in place"),
+    "await": (lambda x: x.__await__(), "Drop the `await`"),
+    "async def": (lambda x: gx.map(not_an_op, x), "Put @gx.op on it"),
+    "leak": (leaks, "outside the function, branch or loop"),
+    "recursion": (endless, "calls itself"),
+    "dtypes": (
+        lambda x: gx.cond(x, lambda: np.int32(1), lambda: np.float32(1)),
+        "then returns int32; otherwise",
+    ),
+    "lengths": (lambda x: gx.cond(x, lambda: (x, x), lambda: (x, x, x)), "branches of gx.cond disagree"),
+    "state": (
+        lambda x: gx.while_loop(lambda n: x, lambda n: n / 2, np.int32(4)),
+        "starts as int32.*returns float64",
+    ),
+    "state count": (lambda x: gx.for_loop(0, 2, 1, lambda i, a, b: (a,), x, x), "state changes type"),
+    "promotion": (lambda x: gx.tensor(1) + gx.tensor(1.0), r"astype\('int32'\)"),
+    "fraction": (lambda x: gx.tensor(1) * 0.5, "0.5 would become 0"),
+    "numpy": (lambda x: np.linalg.inv(gx.tensor(1.0)), "np.inv cannot take"),
+    "attr": (lambda x: gx.ops.MatMul(1.0, 1.0, transpose=True), "Did you mean 'transpose_"),
+}
+
+
+@pytest.mark.parametrize("argument", [np.float32(1), "an object"])
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_explained(name, argument):
+    program, advice = MISTAKES[name]
+    with pytest.raises(gx.TraceError, match=advice) as caught:
+        gx.function(program).trace(argument)
+    assert f"at {__file__}:" in str(caught.value)
+
+
+def test_the_message_quotes_the_line():
+    with pytest.raises(gx.TraceError, match=r":\d+: return kept\[0\] \* 2\n"):
+        gx.function(leaks).trace(1)
+
+
+def test_an_async_def_cannot_be_traced():
+    with pytest.raises(gx.TraceError, match="drop each `await`"):
+        gx.function(not_an_op)
+
+
+def test_control_flow_needs_a_trace():
+    with pytest.raises(gx.TraceError, match=r"@gx\.function"):
+        gx.map(abs, [1])
