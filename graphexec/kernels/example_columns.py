@@ -21,7 +21,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, full
 from graphexec.graph import proto
 from graphexec.graph.dtypes import STRING, DType, name_of
-from graphexec.kernels.partitions import INT64, flatten, row_ids
+from graphexec.kernels.partitions import INT64, flatten, lengths_of, row_ids
 
 _LISTS = {STRING: "bytes_list", np.dtype(np.float32): "float_list", INT64: "int64_list"}
 
@@ -62,8 +62,11 @@ class Batch:
         # Written out again, an entry has at most one key and one value, so equal counts mean they pair up.
         self._columns = proto.ExampleColumns.FromString(rows.SerializeToString()).rows
 
-    def table(self, field: str, keys: list[bytes]) -> Table:
-        """Look keys up in the map "features" or "feature_lists". The last entry with a key counts."""
+    def table(self, field: str, keys: list[bytes], typed: range = range(0)) -> Table:
+        """Look keys up in the map "features" or "feature_lists". The last entry with a key counts.
+
+        For the keys whose positions are `typed`, an entry that holds no list at all is passed over.
+        """
         slots = {key: slot for slot, key in enumerate(keys)}
         if len(slots) < len(keys):
             repeated = next(key for slot, key in enumerate(keys) if slots[key] != slot)
@@ -74,12 +77,20 @@ class Batch:
         if not len(names) == len(values) == counts.sum():
             raise InvalidArgumentError("an example is damaged: a feature lacks its key or its value")
         # Keys that were not asked for land in a spare last row, and absent ones find a spare last value.
+        targets = _positions(names, slots, int(counts[0]) if len(counts) else 0)
+        if typed and not all(values):
+            targets[(lengths_of(values) == 0) & (targets >= typed.start) & (targets < typed.stop)] = -1
         found = full((len(keys) + 1, len(counts)), np.int64(-1))
-        found[np.fromiter(map(slots.get, names, repeat(-1)), INT64, len(names)), row_ids(counts)] = np.arange(
-            len(names)
-        )
+        found[targets, row_ids(counts)] = np.arange(len(names))
         values.append(b"")
         return Table(np.fromiter(values, object, len(values))[found[:-1]], found[:-1] >= 0)
+
+
+def _positions(names: list[bytes], slots: dict[bytes, int], period: int) -> Tensor:
+    """Look each name up. One writer mostly gives every example the same keys, and comparing beats hashing."""
+    if 0 < period < len(names) and names[:period] * (times := len(names) // period) == names:
+        return np.tile(_positions(names[:period], slots, 0), times)
+    return np.fromiter(map(slots.get, names, repeat(-1)), INT64, len(names))
 
 
 def split_feature_lists(encoded: Tensor, key: bytes) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -82,8 +82,9 @@ def _read_features(
 ) -> tuple[list[Column], ...]:
     """Decode all the features of one type together."""
     names = [*keys.sparse, *keys.dense, *keys.ragged]
-    encoded, present = batch.table("features", names)
-    present, size = encoded.astype(bool) if empty_is_absent else present, encoded.shape[1]
+    typed = range(len(keys.sparse), len(keys.sparse) + len(keys.dense)) if empty_is_absent else range(0)
+    encoded, present = batch.table("features", names, typed)
+    size = encoded.shape[1]
     columns = {}
     for dtype in dict.fromkeys(types):
         slots = [slot for slot, other in enumerate(types) if other == dtype]
@@ -143,7 +144,7 @@ def _check_counts(column: Column, wrong: Tensor, shape: PartialShape) -> None:
 def _known(shape: PartialShape, key: bytes) -> tuple[int, ...]:
     if shape is None or None in shape:
         raise InvalidArgumentError(f"the feature {key!r} cannot have the shape {shapes.describe(shape)}")
-    return tuple(size or 0 for size in shape)
+    return cast("tuple[int, ...]", shape)
 
 
 def _fixed(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
@@ -153,11 +154,13 @@ def _fixed(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
         raise InvalidArgumentError(
             f"the feature {column.key!r} of shape {list(sizes)} cannot have the default {describe(default)}"
         )
-    _check_counts(column, column.present & (column.counts != math.prod(sizes)), sizes)
-    if column.present.all():
-        return column.values.reshape(len(column.counts), *sizes)
+    size = math.prod(sizes)
+    if size and not np.count_nonzero(column.counts != size):
+        return column.values.reshape(-1, *sizes)
+    _check_counts(column, column.present & (column.counts != size), sizes)
     if not default.size:
         _check_present(column)
+        return column.values.reshape(len(column.counts), *sizes)
     dense = full((len(column.counts), *sizes), default)
     dense[column.present] = column.values.reshape(-1, *sizes)
     return dense

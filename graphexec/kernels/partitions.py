@@ -62,9 +62,9 @@ def row_ids(lengths: Tensor) -> Tensor:
 
 def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     """Count up from each start, for its length."""
-    splits = splits_of(lengths)
-    check_size([splits[-1]], INT64)
-    return np.arange(splits[-1]) + (starts - splits[:-1]).repeat(lengths)
+    ends = np.add.accumulate(lengths, dtype=INT64)
+    check_size([total := int(ends[-1]) if len(ends) else 0], INT64)
+    return np.arange(total) + (starts + lengths - ends).repeat(lengths)
 
 
 def coordinates(*nested_lengths: Tensor) -> Tensor:
@@ -72,7 +72,10 @@ def coordinates(*nested_lengths: Tensor) -> Tensor:
     columns = [np.arange(len(nested_lengths[0]))]
     for lengths in nested_lengths:
         columns = [*(column.repeat(lengths) for column in columns), ranges(0, lengths)]
-    return np.stack(columns, axis=1)
+    indices = np.empty((len(columns[0]), len(columns)), INT64)
+    for axis, column in enumerate(columns):
+        indices[:, axis] = column
+    return indices
 
 
 def as_sparse(values: Tensor, *nested_lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,8 +19,11 @@ from graphexec.limits import check_size
 def nested_lengths(nested_splits: list[Tensor], values: Tensor) -> list[Tensor]:
     """Return the row lengths of each ragged axis. Each must divide up exactly the rows of the next."""
     check_min_rank(values, 1, "the values")
-    totals = [*(splits.size - 1 for splits in nested_splits[1:]), len(values)]
-    return list(map(checked_lengths, nested_splits, totals))
+    return list(map(checked_lengths, nested_splits, _totals(nested_splits, values)))
+
+
+def _totals(nested_splits: list[Tensor], values: Tensor) -> list[int]:
+    return [*(splits.size - 1 for splits in nested_splits[1:]), len(values)]
 
 
 @kernel("RaggedTensorToSparse")
@@ -50,8 +53,12 @@ def ragged_gather(
         for axis in range(1, indices.ndim)
     ]
     rows = indices.reshape(-1)
-    for splits in nested_splits:
-        lengths = take(checked_lengths(splits - splits[:1]), rows)  # These need not start at 0.
+    for splits, total in zip(nested_splits, _totals(nested_splits, values), strict=True):
+        lengths = take(checked_lengths(splits - splits[:1]), rows)  # These need not span all the values.
+        if splits[0] < 0 or splits[-1] > total:
+            raise InvalidArgumentError(
+                f"row splits run from {splits[0]} to {splits[-1]}, over {total} values"
+            )
         gathered.append(splits_of(lengths, Tsplits))
         rows = ranges(splits[rows], lengths)
     return gathered[not indices.ndim :], take(values, rows)
@@ -116,11 +123,13 @@ def ragged_tensor_to_tensor(
     if not dense.size:
         return dense
     # Follow each row down the axes to its place in the result. What is cropped gets a negative one.
-    places = np.where(axes[0][0] < sizes[0], axes[0][0], -1)
+    places = axes[0][0] if sizes[0] >= rows else np.where(axes[0][0] < sizes[0], axes[0][0], -1)
     for axis, (parents, columns) in enumerate(axes, start=1):
-        places = (places[parents] if axis > 1 else places) * sizes[axis]
-        places = np.where(columns < sizes[axis], places + columns, -1)
-    if not (kept := places >= 0).all():
+        places = (places[parents] if axis > 1 else places) * sizes[axis] + columns
+        if sizes[axis] < natural[axis]:
+            places[columns >= sizes[axis]] = -1
+    if sizes != natural:
+        kept = places >= 0
         places, values = places[kept], values[kept]
     dense.reshape(-1, *values.shape[1:])[places] = values
     return dense

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any
@@ -41,8 +41,17 @@ def _text(x: Tensor, name: str) -> bytes:
     return bytes(x.item())
 
 
+def _matcher(regex: Any, anchor: str) -> Callable[[bytes, int, int], list[tuple[int, int]]]:
+    """Return RE2's own Match, from a text and bounds to the spans of its groups, (-1, -1) where unmatched.
+
+    The methods that the binding builds on it take several times as long as the match.
+    """
+    return partial(regex._regexp.Match, getattr(regex._regexp.Anchor, anchor))
+
+
 def _full_match(strings: Tensor, pattern: bytes) -> Tensor:
-    return map_elements(_compiled(pattern).fullmatch, strings, dtype=np.dtype(bool))
+    match = _matcher(_compiled(pattern), "ANCHOR_BOTH")
+    return map_elements(lambda text: match(text, 0, len(text))[0][0] >= 0, strings, dtype=np.dtype(bool))
 
 
 @kernel("RegexFullMatch")
@@ -66,9 +75,9 @@ def static_regex_replace(strings: Tensor, *, pattern: str, rewrite: str, replace
 
 
 def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) -> Tensor:
-    regex, limit = _compiled(pattern), memory_limit.get()
+    regex = _compiled(pattern)
     # Without RE2 the size cannot be watched as it grows, so the worst case must fit.
-    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= limit
+    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= memory_limit.get()
     if everywhere and fits and b"\\" not in rewrite:
         shortcut, needs_ascii = _shortcut(pattern, rewrite)
         if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
@@ -79,18 +88,7 @@ def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) 
         return strings
     if not (is_whole or everywhere):
         return strings
-    total = 0
-
-    def replace(text: bytes) -> bytes:
-        nonlocal total
-        pieces = []
-        for piece in _replaced(regex, parts, everywhere, text):
-            pieces.append(piece)
-            if (total := total + len(piece)) > limit:
-                check_text_size(total)
-        return b"".join(pieces)
-
-    return map_elements(replace, strings)
+    return map_elements(_replacer(regex, parts, everywhere), strings)
 
 
 @lru_cache(maxsize=256)
@@ -123,22 +121,31 @@ def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
     return parts, True
 
 
-def _replaced(regex: Any, parts: list[bytes | int], everywhere: bool, text: bytes) -> Iterator[bytes]:
-    """Yield the pieces of the result. Unlike in Python, an empty match cannot touch the match before it."""
-    copied, at, last_end = 0, 0, -1
-    while at <= len(text) and (match := regex.search(text, at)):
-        poll()
-        start, end = match.span()
-        if end == last_end:
-            at += _character_size(text[at : at + 4])
-            continue
-        yield text[copied:start]
-        for part in parts:
-            yield part if isinstance(part, bytes) else match[part] or b""
-        copied = at = last_end = end
-        if not everywhere:
-            break
-    yield text[copied:]
+def _replacer(regex: Any, parts: list[bytes | int], everywhere: bool) -> Callable[[bytes], bytes]:
+    """Unlike in Python, an empty match cannot touch the match before it."""
+    search, limit, total = _matcher(regex, "UNANCHORED"), memory_limit.get(), 0
+
+    def replace(text: bytes) -> bytes:
+        nonlocal total
+        result, at, last_end, size = bytearray(), 0, -1, len(text)
+        while at <= size and (spans := search(text, at, size))[0][0] >= 0:
+            poll()
+            start, end = spans[0]
+            if end == last_end:
+                at += _character_size(text[at : at + 4])
+                continue
+            result += text[max(last_end, 0) : start]
+            for part in parts:
+                result += part if isinstance(part, bytes) else text[slice(*spans[part])]
+                if total + len(result) > limit:
+                    check_text_size(total + len(result))
+            at = last_end = end
+            if not everywhere:
+                break
+        total += len(result)
+        return text if last_end < 0 else b"".join((result, text[last_end:]))
+
+    return replace
 
 
 def _character_size(text: bytes) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, widened, zeros
+from graphexec.framework.primitives import Tensor, matmul, widened, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import check_rank, conjugate, normalize_axis
@@ -184,3 +184,11 @@ def sparse_tensor_dense_matmul(
     check_bounds(indices, shape)
     a = coo_array((widened(values), tuple(indices.T)), shape=tuple(shape.tolist()))
     return (a @ widened(b)).astype(b.dtype, copy=False).reshape(shape[0], b.shape[1])
+
+
+@kernel("SparseMatMul")
+def sparse_matmul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Tensor:
+    """Both inputs are dense. That they hold many zeros is only a hint."""
+    check_rank(a, 2, "a")
+    check_rank(b, 2, "b")
+    return matmul(widened(a.T if transpose_a else a), widened(b.T if transpose_b else b))

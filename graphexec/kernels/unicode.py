@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -29,6 +30,15 @@ _CODECS = [
     *(f"iso8859-{part}" for part in range(1, 16) if part != 12),
     *(f"cp{page}" for page in range(1250, 1259) if page != 1253),
 ]
+# For these, the nearest of Python's codecs, and the characters on which it and ICU disagree.
+_CJK = {
+    "shift_jis": ("cp932", re.compile("[\x1a\x1c\x7f\x80\uf8f0-\uf8f3]")),
+    "gb18030": ("gb18030", re.compile("[\u1e3f\u9fb4-\u9fbb\ue000-\uf8ff\ufe10-\ufe19]")),
+    "gbk": ("gbk", re.compile("[\ue000-\uf8ff]")),
+    "big5": ("cp950", re.compile("[\u0400-\u04ff\u2460-\u247d\u3005\u3041-\u30fe]")),
+    "euc_kr": ("euc_kr", re.compile("[\xae\u20ac\u3164]")),
+}
+_HANGUL_FILLER = b"\xa4\xd4"  # Python alone composes a syllable from the letters after it.
 
 
 def _mark_error(error: UnicodeError) -> tuple[str, int]:
@@ -50,8 +60,8 @@ def _codec(encoding: str) -> str:
         name = {codec.replace("-", ""): codec for codec in _CODECS}.get(plain) or codecs.lookup(encoding).name
     except (LookupError, ValueError):
         raise InvalidArgumentError(f"there is no encoding called {encoding!r}") from None
-    if name not in _CODECS:
-        raise UnimplementedError(f"cannot decode {encoding!r}, only {', '.join(_CODECS)}")
+    if name not in _CODECS and name not in _CJK:
+        raise UnimplementedError(f"cannot decode {encoding!r}, only {', '.join([*_CODECS, *_CJK])}")
     return name
 
 
@@ -85,11 +95,22 @@ class Text(NamedTuple):
 
 def _decode_one(data: bytes, codec: str) -> str:
     """Without a byte order mark, Python assumes the machine's order, and ICU big-endian."""
+    if codec in _CJK:
+        return _decode_cjk(data, codec)
     if codec in ("utf-16", "utf-32") and not data.startswith(
         ("\ufeff".encode(f"{codec}-le"), "\ufeff".encode(f"{codec}-be"))
     ):
         codec += "-be"
     return data.decode(codec, _MARK_ERRORS)
+
+
+def _decode_cjk(data: bytes, encoding: str) -> str:
+    codec, disputed = _CJK[encoding]
+    with suppress(UnicodeDecodeError):
+        text = data.decode(codec)
+        if not disputed.search(text) and not (codec == "euc_kr" and _HANGUL_FILLER in data):
+            return text
+    raise UnimplementedError(f"{data[:100]!r} is malformed {encoding}, or has characters that vary by vendor")
 
 
 def _decode(strings: Tensor, encoding: str) -> Text:
@@ -105,6 +126,9 @@ def _byte_offsets(strings: Tensor, text: Text, encoding: str) -> Tensor:
     codec, codes = _codec(encoding), text.codes
     if codec == "utf-8":
         sizes: Tensor = np.searchsorted([0, 0x80, 0x800, 0x10000], codes, "right")
+    elif codec in _CJK:
+        distinct, which = np.unique(codes, return_inverse=True)
+        sizes = lengths_of([chr(code).encode(_CJK[codec][0]) for code in distinct])[which]
     elif codec.startswith("utf-16"):
         sizes = np.where(codes < 0x10000, 2, 4)
     else:

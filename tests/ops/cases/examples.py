@@ -69,6 +69,8 @@ CASES = [
     parse(BATCH, f=([None], REQUIRED)),
     parse(BATCH, "f", types={"f": "int64"}),
     parse(strings([FIRST + SECOND, SECOND + FIRST]), "fs"),
+    parse(strings([FIRST + SECOND]), i=([None], np.int64(7))),
+    parse(strings([FIRST] * 3), "s", f=([2], REQUIRED)),
     *(
         parse(strings([FIRST, damaged]), "f")
         for damaged in (FIRST[:-1], b"\x0a\x02\x0a", b"\x0a\x05\x0a\x03\x0a\x01f")

@@ -29,6 +29,7 @@ CASES = [
         for indices in ([2, 0, 0, 1], [], [3], [-1])
     ),
     op.RaggedGather([OUTER], strings(["a", "b", "c"]), [[0, 2], [1, 0]], OUTPUT_RAGGED_RANK=2),
+    op.RaggedGather([OUTER], floats(2), [0], OUTPUT_RAGGED_RANK=1),
     op.RaggedGather([OUTER, INNER], floats(5), 0, OUTPUT_RAGGED_RANK=1),
     *(
         op.RaggedRange(*each)

@@ -36,6 +36,9 @@ CASES = [
     *(op.SparseTensorDenseMatMul(*x, floats(5, 2)) for x in (SHUFFLED, EMPTY, OUTSIDE, sparse([], [4, 4]))),
     op.SparseTensorDenseMatMul(*A, floats(1, 4), adjoint_a=True, adjoint_b=True),
     op.SparseTensorDenseMatMul(*COMPLEX, floats(3, 2, dtype="complex64"), adjoint_a=True, adjoint_b=True),
+    op.SparseMatMul(floats(2, 3), floats(3, 4)),
+    op.SparseMatMul(floats(3, 2), floats(4, 3, dtype="bfloat16"), transpose_a=True, transpose_b=True),
+    op.SparseMatMul(floats(2, 3), floats(2, 3)),
 ]
 
 

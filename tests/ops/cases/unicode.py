@@ -20,6 +20,10 @@ CASES = [
     op.UnicodeDecode(GOOD, input_encoding="UTF-8", Tsplits="int32"),
     op.UnicodeDecode(GOOD, input_encoding="none"),
     *(
+        op.UnicodeDecodeWithOffsets(strings(["中a文".encode(name), b""]), input_encoding=name)
+        for name in ("SHIFT-JIS", "gb18030", "gbk", "big5", "euc_kr")
+    ),
+    *(
         op.UnicodeDecode(strings(bytes(range(128, 256))), input_encoding=name)
         for name in ("windows-1252", "windows-1255", "ISO-8859-7", "KOI8-R")
     ),
