@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphexec.compiler.dead import pass_dead_values
+from graphexec.compiler.flows import carry_arrays_in_flows
 from graphexec.compiler.frames import collapse_frames
 from graphexec.compiler.inline import inline_calls
 from graphexec.compiler.program import Binder, Program
 from graphexec.compiler.refs import read_refs
 from graphexec.compiler.simplify import simplify
+from graphexec.compiler.structure import structure
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 
@@ -20,10 +22,17 @@ def compile_function(
     binder: Binder,
     observe: Callable[[Program], Program] | None,
     fuse: bool,
+    watched: bool = False,
 ) -> Program:
-    """`observe` wraps the operations that a stream watches. Without `fuse`, nothing is optimised."""
+    """`observe` wraps the operations that report to a stream. Without `fuse`, nothing is optimised.
+
+    A function that is `watched` keeps its TF1 control flow as it is wired.
+    """
     function = function.pruned() if function.name else function  # A step comes pruned.
-    function = collapse_frames(inline_calls(function, library))
+    function = inline_calls(function, library)
+    if fuse and not watched and (structured := structure(carry_arrays_in_flows(function))) is not function:
+        function = inline_calls(structured, library)  # Calls after a Merge have become safe from dead values.
+    function = collapse_frames(function)
     program = binder.program(function)
     if observe:
         program = observe(program)

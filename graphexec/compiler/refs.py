@@ -15,6 +15,7 @@ from graphexec.graph.function import Function
 from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
 from graphexec.graph.opdef import spans
+from graphexec.kernels.switches import Dead
 
 
 def read_refs(program: Program, function: Function) -> Program:
@@ -41,7 +42,8 @@ def _reading(operation: Operation, refs: Container[Output]) -> Operation:
     def read(inputs: Sequence[Any]) -> Sequence[Any]:
         values = list(inputs)
         for at in unread:
-            values[at] = values[at].read()
+            if type(values[at]) is not Dead:  # Only a Merge runs with one.
+                values[at] = values[at].read()
         return values
 
     return operation.wrapped(read, changes={"effect": max(operation.effect, Effect.READS)})

@@ -24,7 +24,7 @@ _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snap
 
 
 def simplify(program: Program) -> Program:
-    for rewrite in (skip_identities, fold_constants, merge_duplicates, drop_unused):
+    for rewrite in (drop_pivots, skip_identities, fold_constants, merge_duplicates, drop_unused):
         program = rewrite(program)
     return program
 
@@ -53,10 +53,31 @@ def skip_identities(program: Program) -> Program:
     """Identity(x) -> x. An IdentityN of several inputs stays, since it makes each wait for all."""
 
     def passed_through(operation: Operation) -> Sequence[Output] | None:
-        is_identity = operation.node.op in _IDENTITIES and operation.trusted and operation.traceable
-        return operation.inputs if is_identity and len(operation.inputs) == 1 else None
+        return operation.inputs if _is_identity(operation) else None
 
     return _redirect(program, passed_through)
+
+
+def _is_identity(operation: Operation) -> bool:
+    is_ours = operation.trusted and operation.traceable
+    return operation.node.op in _IDENTITIES and is_ours and len(operation.inputs) == 1
+
+
+def drop_pivots(program: Program) -> Program:
+    """Nothing need wait for an Identity of an argument, by which TF1 ties constants to a branch or a loop."""
+    ready = set(program.arguments)
+    pivots: set[str] = set()
+    operations = []
+    for operation in program.operations:
+        if not pivots.isdisjoint(operation.after):
+            operation = replace(
+                operation, after=tuple(name for name in operation.after if name not in pivots)
+            )
+        if _is_free(operation) and _is_identity(operation) and operation.inputs[0] in ready:
+            ready.update(operation.outputs)
+            pivots.add(operation.name)
+        operations.append(operation)
+    return program.with_operations(operations)
 
 
 def merge_duplicates(program: Program) -> Program:

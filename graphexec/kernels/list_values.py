@@ -6,9 +6,11 @@ A list comes in two forms. `ItemList` shares structure with its earlier versions
 
 from __future__ import annotations
 
+import reprlib
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,20 +22,22 @@ from graphexec.framework.primitives import (
     Composite,
     Tensor,
     UntraceableError,
+    check_indices,
     is_static,
     put,
     require,
     take,
-    zeros,
 )
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.shapes import PartialShape
+from graphexec.kernels.rules import check_min_rank, vector
+from graphexec.kernels.variants import Variant, add, blank, shape_of, stacked, zeros_like
 from graphexec.limits import check_size
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class TensorList(Composite):
+class TensorList(Composite, Variant):
     """An item that was never set reads as zeros, if its shape can be told."""
 
     element_dtype: DType
@@ -42,6 +46,14 @@ class TensorList(Composite):
 
     @abstractmethod
     def __len__(self) -> int: ...
+
+    @abstractmethod
+    def has(self, index: Tensor) -> Tensor:
+        """Say whether an item was set."""
+
+    @abstractmethod
+    def is_full(self) -> Tensor:
+        """Say whether every item was set."""
 
     @abstractmethod
     def get(self, index: Tensor, shape: PartialShape) -> Any: ...
@@ -64,7 +76,21 @@ class TensorList(Composite):
 
     def narrowed(self, shape: PartialShape) -> PartialShape:
         """Return what the list and `shape` together say of an item's shape."""
-        return _merged(self.element_shape, shape)
+        return merged(self.element_shape, shape)
+
+    def plus(self, other: Any) -> TensorList:
+        dtype = self.element_dtype
+        shape = as_list(other, dtype).narrowed(self.element_shape)
+        if len(self) != len(other):
+            raise InvalidArgumentError(f"a list of {len(self)} items cannot be added to one of {len(other)}")
+        pairs = zip(self.unpacked(), other.unpacked(), strict=True)
+        return ItemList.of(
+            (b if a is None else a if b is None else add(a, b, dtype) for a, b in pairs), dtype, shape
+        )
+
+    def zeros_like(self) -> TensorList:
+        items = (None if item is None else zeros_like(item, self.element_dtype) for item in self.unpacked())
+        return ItemList.of(items, self.element_dtype, self.element_shape)
 
     def flatten(self, peers: Sequence[Any]) -> list[Tensor]:
         layouts = {
@@ -86,65 +112,103 @@ class TensorList(Composite):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ItemList(TensorList):
-    items: PVector[Any]  # None where an item was never set
+    slots: PVector[Any]  # None where an item was never set
+    length: int  # Dropping the last slot would copy the rest, so a pop only empties it.
 
     @classmethod
     def of(cls, items: Iterable[Any], dtype: DType, shape: PartialShape, max_length: int = -1) -> ItemList:
-        return cls(dtype, shape, max_length, pvector(items))
+        slots = pvector(items)
+        return cls(dtype, shape, max_length, slots, len(slots))
 
-    def with_items(self, items: PVector[Any]) -> ItemList:
-        return ItemList(self.element_dtype, self.element_shape, self.max_length, items)
+    def with_items(self, items: Iterable[Any]) -> ItemList:
+        return ItemList.of(items, self.element_dtype, self.element_shape, self.max_length)
+
+    def _with_slots(self, slots: PVector[Any], length: int) -> ItemList:
+        return ItemList(self.element_dtype, self.element_shape, self.max_length, slots, length)
 
     def __len__(self) -> int:
-        return len(self.items)
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.slots, self.length)
+
+    def resized(self, length: int) -> ItemList:
+        check_size([length], dtypes.STRING)
+        if length < self.length:
+            return self.with_items(islice(self, length))
+        return self._with_slots(self.slots.extend([None] * (length - len(self.slots))), length)
+
+    def pushed(self, item: Any) -> ItemList:
+        return self._with_slots(self.slots.set(self.length, item), self.length + 1)
+
+    def popped(self) -> ItemList:
+        return self._with_slots(self.slots.set(self.length - 1, None), self.length - 1)
+
+    def item(self, position: int) -> Any:
+        """Return an item, or None if it was never set."""
+        return self.slots[self._position(position)]
+
+    def has(self, index: Tensor) -> Tensor:
+        if not is_static(index):
+            return take(self._written(), index)
+        return np.bool_(self.item(index) is not None)
+
+    def is_full(self) -> Tensor:
+        return self._written().all()
+
+    def _written(self) -> Tensor:
+        return np.array([item is not None for item in self], bool)
 
     def get(self, index: Tensor, shape: PartialShape) -> Any:
         if not is_static(index):
             return self.packed(self.blank_shape(shape)).get(index, shape)
-        item = self.items[self._position(index)]
-        return zeros(self.blank_shape(shape), self.element_dtype) if item is None else item
+        item = self.item(index)
+        return blank(self.blank_shape(shape), self.element_dtype) if item is None else item
 
     def set(self, index: Tensor, item: Any) -> TensorList:
         if not is_static(index):
             return self.packed(item.shape).set(index, item)
-        return self.with_items(self.items.set(self._position(index), item))
+        return self._with_slots(self.slots.set(self._position(index), item), self.length)
 
     def _position(self, index: Tensor) -> int:
-        if not 0 <= (position := int(index)) < len(self.items):
-            raise InvalidArgumentError(f"there is no item {position} in a list of {len(self.items)}")
+        if not 0 <= (position := int(index)) < self.length:
+            raise InvalidArgumentError(f"there is no item {position} in a list of {self.length}")
         return position
 
     def stack(self, shape: PartialShape) -> Tensor:
-        return self.packed(self.blank_shape(shape)).rows
+        return self._rows(self.blank_shape(shape))
+
+    def _rows(self, row_shape: Sequence[int]) -> Tensor:
+        if all(item is None for item in self):
+            return blank((len(self), *row_shape), self.element_dtype)
+        filler = blank(row_shape, self.element_dtype)
+        rows = stacked([filler if item is None else item for item in self], self.element_dtype)
+        merged(tuple(row_shape), rows.shape[1:])
+        return rows
 
     def blank_shape(self, shape: PartialShape) -> tuple[int, ...]:
         """Return the shape of an item that was never set, asking the others if need be."""
         shape = self.narrowed(shape)
-        for item in () if shapes.is_known(shape) else self.items:
-            shape = shape if item is None else _merged(shape, item.shape)
+        for item in () if shapes.is_known(shape) else self:
+            shape = shape if item is None else merged(shape, shape_of(item))
         if not shapes.is_known(shape):
             raise InvalidArgumentError(_SHAPE_UNKNOWN.format(shapes.describe(shape)))
         return shape  # type: ignore[return-value]
 
     def row_shape(self) -> PartialShape:
-        return next((item.shape for item in self.items if item is not None), self.element_shape)
+        return next((shape_of(item) for item in self if item is not None), self.element_shape)
 
     def unpacked(self) -> ItemList:
         return self
 
     def packed(self, row_shape: Sequence[int]) -> PackedList:
-        check_size((len(self), *row_shape), self.element_dtype)
-        written = np.array([item is not None for item in self.items], bool)
-        if written.any():
-            blank = zeros(row_shape, self.element_dtype)
-            rows = np.stack([blank if item is None else item for item in self.items])
-            _merged(tuple(row_shape), rows.shape[1:])
-        else:
-            rows = zeros((len(self), *row_shape), self.element_dtype)
-        return PackedList(self.element_dtype, self.element_shape, self.max_length, rows, written)
+        if dtypes.storage(self.element_dtype).kind == "O":
+            raise UntraceableError("a TensorList holds something other than numbers")
+        rows = self._rows(row_shape)
+        return PackedList(self.element_dtype, self.element_shape, self.max_length, rows, self._written())
 
     def is_static(self) -> bool:
-        return all(map(is_static, self.items))
+        return all(map(is_static, self))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -154,6 +218,15 @@ class PackedList(TensorList):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def has(self, index: Tensor) -> Tensor:
+        if self.written is not None:
+            return take(self.written, index)
+        check_indices(index, len(self))
+        return np.True_
+
+    def is_full(self) -> Tensor:
+        return np.True_ if self.written is None else np.all(self.written)
 
     def get(self, index: Tensor, shape: PartialShape) -> Any:
         return take(self.rows if self.written is None else self.stack(shape), index)
@@ -171,7 +244,7 @@ class PackedList(TensorList):
         if not shapes.is_known(shape):
             any_written = len(self) > 0 if self.written is None else np.any(self.written)
             require(any_written, lambda: _SHAPE_UNKNOWN.format(shapes.describe(shape)))
-        _merged(shape, self.row_shape())
+        merged(shape, self.row_shape())
         return self.rows
 
     def row_shape(self) -> PartialShape:
@@ -183,7 +256,7 @@ class PackedList(TensorList):
         return ItemList.of(items, self.element_dtype, self.element_shape, self.max_length)
 
     def packed(self, row_shape: Sequence[int]) -> PackedList:
-        _merged(tuple(row_shape), self.row_shape())
+        merged(tuple(row_shape), self.row_shape())
         return self
 
     def is_static(self) -> bool:
@@ -193,7 +266,7 @@ class PackedList(TensorList):
 _SHAPE_UNKNOWN = "no item of the list is set, and their shape is known only as {}"
 
 
-def _merged(a: PartialShape, b: PartialShape) -> PartialShape:
+def merged(a: PartialShape, b: PartialShape) -> PartialShape:
     if not shapes.compatible(a, b):
         raise InvalidArgumentError(
             f"a list's items cannot be both {shapes.describe(a)} and {shapes.describe(b)}"
@@ -204,8 +277,22 @@ def _merged(a: PartialShape, b: PartialShape) -> PartialShape:
 def as_list(value: Any, element_dtype: DType | None = None) -> TensorList:
     """Return a variant input as a list, having seen that it is one, and of the type that the op expects."""
     if not isinstance(value, TensorList):
-        raise InvalidArgumentError(f"expected a TensorList, but got {dtypes.describe(value)}")
+        raise InvalidArgumentError(f"expected a scalar TensorList, but got {dtypes.describe(value)}")
     if element_dtype is not None and value.element_dtype != element_dtype:
         held, expected = dtypes.name_of(value.element_dtype), dtypes.name_of(element_dtype)
         raise InvalidArgumentError(f"the list holds {held}, not {expected}")
     return value
+
+
+def list_of_rows(rows: Tensor, dtype: DType, shape: PartialShape) -> TensorList:
+    check_min_rank(rows, 1, "the tensor")
+    merged(shape, rows.shape[1:])
+    return ItemList.of(rows, dtype, shape) if dtypes.is_opaque(dtype) else PackedList(dtype, shape, -1, rows)
+
+
+def split_rows(tensor: Tensor, lengths: Tensor) -> list[Tensor]:
+    check_min_rank(tensor, 1, "the tensor")
+    sizes = vector(lengths, "the lengths")
+    if min(sizes, default=0) < 0 or sum(sizes) != len(tensor):
+        raise InvalidArgumentError(f"the lengths {reprlib.repr(sizes)} do not divide up {len(tensor)} rows")
+    return [tensor[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]

@@ -26,14 +26,15 @@ def by_prefix(x: Any, limit: int) -> str:
         return _element(x)
     limit = x.size if limit < 0 else min(limit, x.size)
     elements = [_element(item) for item in x.flat[:limit]]
+    more = "..." if limit < x.size else ""
     if x.ndim < 2 or not elements:
-        return " ".join(elements) + "..." * (limit < x.size)
+        return " ".join(elements) + more
     width = x.shape[-1]
     rows = [elements[start : start + width] for start in range(0, limit, width)]
     groups = [f"[{' '.join(row)}{'...' * (len(row) < width)}]" for row in rows]
     for size in reversed(x.shape[1:-1]):
         groups = [f"[{''.join(groups[start : start + size])}]" for start in range(0, len(groups), size)]
-    return "".join(groups) + "..." * (limit < x.size)
+    return "".join(groups) + more
 
 
 def by_edges(x: Any, limit: int) -> str:

@@ -1,0 +1,65 @@
+"""Ordinary ops on variant tensors. Those that only move elements use their kernels for strings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from graphexec.framework.current import Effect
+from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
+from graphexec.framework.operation import bind
+from graphexec.framework.primitives import Tensor
+from graphexec.framework.registry import find_kernel, kernel
+from graphexec.graph.dtypes import STRING, VARIANT
+from graphexec.kernels import variants
+from graphexec.kernels.rules import check_min_rank, check_rank
+from graphexec.kernels.scatter import scatter
+from graphexec.kernels.slicing import gather
+from graphexec.kernels.variables import variable_of
+
+# Above the kernels for every type, and still below a user's.
+variant_kernel = partial(kernel, priority=-0.5, traceable=False)
+
+
+@variant_kernel("AddN", constraints={"T": [VARIANT]})
+def add_variants(terms: Sequence[Any]) -> Any:
+    for term in terms:
+        check_rank(variants.boxed(term), 0, "each variant")
+    return reduce(partial(variants.add, dtype=VARIANT), terms)
+
+
+@variant_kernel("ZerosLike", constraints={"T": [VARIANT]})
+def zeros_like_variant(x: Any) -> Any:
+    return variants.zeros_like(x, VARIANT)
+
+
+@variant_kernel("ResourceGather", constraints={"dtype": [VARIANT]}, effect=Effect.READS)
+def gather_from_variable(handle: Any, indices: Tensor, *, batch_dims: int) -> Any:
+    held = variants.boxed(variable_of(handle, VARIANT).read())
+    return variants.unboxed(gather(held, indices, batch_dims=batch_dims))
+
+
+@variant_kernel("ResourceScatterUpdate", constraints={"dtype": [VARIANT]}, effect=Effect.WRITES)
+def scatter_into_variable(handle: Any, indices: Tensor, updates: Any) -> None:
+    variable = variable_of(handle, VARIANT)
+    check_min_rank(variants.boxed(variable.read()), 1, "the variable")
+    with variable.editing() as held:
+        scatter(held, indices, variants.boxed(updates), None)
+
+
+@variant_kernel("Gather", "GatherV2", "GatherNd", constraints={"Tparams": [VARIANT]})
+@variant_kernel("Pack", "Unpack", "ConcatV2", "Split", "SplitV", "Tile", constraints={"T": [VARIANT]})
+@variant_kernel("Reshape", "ExpandDims", "Squeeze", "Transpose", "BroadcastTo", constraints={"T": [VARIANT]})
+@variant_kernel("Slice", "StridedSlice", "Fill", "Select", "SelectV2", constraints={"T": [VARIANT]})
+class Rearrange(OpKernel):
+    def __init__(self, ctx: NodeContext) -> None:
+        as_strings = {name: STRING for name in ("T", "Tparams") if name in ctx.attrs}
+        self._operation = bind(find_kernel(ctx.node, {**ctx.attrs, **as_strings}), ctx, (), {})
+        self._is_variant = [dtype == VARIANT for dtype in ctx.input_types]
+
+    def compute(self, ctx: OpKernelContext) -> None:
+        pairs = zip(ctx.inputs, self._is_variant, strict=True)
+        outputs = self._operation.call([variants.boxed(x) if is_variant else x for x, is_variant in pairs])
+        for index, output in enumerate(outputs):
+            ctx.set_output(index, variants.unboxed(output))
