@@ -48,6 +48,19 @@ def _saturated(x: Tensor, dtype: DType) -> Tensor:
     return np.clip(x.astype(np.float64), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
+def quantize_min_first(x: Tensor, low: Tensor, high: Tensor, dtype: DType) -> Tensor:
+    first, steps = _levels(dtype)[0], np.float64(256**dtype.itemsize - 1)
+    scale = np.where(low == high, 0, steps / (high - low)).astype(np.float32)
+    return _saturated(round_half_away(x * scale) - (round_half_away(low * scale) - first), dtype)
+
+
+def dequantize_min_first(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    first, last = _levels(x.dtype)
+    step = (high - low) / (last - first)
+    start = np.where(low == high, low, round_half_away(low / step) * step)
+    return start - first * step + x.astype(np.float32) * step
+
+
 def _check_mode(mode: str, axis: int) -> None:
     if mode == "MIN_FIRST" and axis != -1:
         raise UnimplementedError(
@@ -83,8 +96,7 @@ def quantize(
         low, high = first / scale, last / scale
         levels = (np.rint if round_mode == "HALF_TO_EVEN" else round_half_away)(np.clip(x, low, high) * scale)
     elif mode == "MIN_FIRST":
-        scale = (last - first) / (high - low)
-        levels = round_half_away(x * scale) - (round_half_away(low * scale) - first)
+        return quantize_min_first(x, low, high, storage(T)), low, high
     else:
         levels = round_half_away((np.clip(x, low, high) - low) * ((last - first) / (high - low)) + first)
     shape = () if axis == -1 else -1
@@ -99,10 +111,9 @@ def dequantize(
         raise InvalidArgumentError(f"a {dtype} result needs the mode MIN_COMBINED, not {mode}")
     low, high = per_slice(x, axis, min_range, max_range)
     _check_mode(mode, axis)
+    if mode == "MIN_FIRST":
+        return dequantize_min_first(x, low, high)
     (first, last), levels = _levels(x.dtype), x.astype(np.float32)
     if mode == "SCALED":
         return levels * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
-    step = (high - low) / (last - first)
-    if mode == "MIN_FIRST":
-        return np.where(low == high, low, round_half_away(low / step) * step) - first * step + levels * step
-    return ((levels - first) * step + low).astype(dtype, copy=False)
+    return ((levels - first) * ((high - low) / (last - first)) + low).astype(dtype, copy=False)

@@ -24,6 +24,8 @@ def where(x: Tensor) -> Tensor:
 
 def _smallest(keys: Tensor, count: int) -> Tensor:
     """Return where each row's smallest keys are, in order. Of equal ones, the earlier comes first."""
+    if count == 1:
+        return (np.fmin(keys, np.inf) if keys.dtype.kind == "f" else keys).argmin(1)[:, None]
     if not 0 < count * 4 <= keys.shape[1]:
         return np.argsort(keys, kind="stable")[:, :count]
     # Only the keys up to each row's cut-off need sorting. A cut-off that is NaN lets all of them through.
@@ -126,13 +128,15 @@ def _distinct(codes: Tensor) -> tuple[Tensor, Tensor]:
     """Return where each distinct row first appears, in order, and which of those each row is."""
     if codes.ndim > 1 and codes.size != len(codes):
         codes = np.unique(codes, axis=0, return_inverse=True)[1] if codes.size else np.zeros(len(codes), int)
-    distinct, inverse = np.unique(codes.reshape(-1), return_inverse=True)
-    firsts = np.full(len(distinct), len(codes))
-    np.minimum.at(firsts, inverse, np.arange(len(codes)))
-    order = np.argsort(firsts)
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order))
-    return firsts[order], ranks[inverse]
+    codes, count = codes.reshape(-1), len(codes)
+    if count and (codes.min() < 0 or int(codes.max()) > 4 * count):  # too far apart to index a table
+        codes = np.unique(codes, return_inverse=True)[1]
+    codes, positions = codes.astype(np.intp, copy=False), np.arange(count)
+    table = np.full(codes.max(initial=0) + 1, count)
+    np.minimum.at(table, codes, positions)
+    firsts = np.sort(table[table < count])
+    table[codes[firsts]] = positions[: len(firsts)]
+    return firsts, table[codes]
 
 
 @kernel("Unique", "UniqueV2")

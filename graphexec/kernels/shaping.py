@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, full, require, static, zeros
+from graphexec.framework.primitives import Tensor, check_indices, full, is_static, require, static, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe, storage
 from graphexec.kernels.rules import check_rank, conjugate, normalize_axis, scalar, vector
@@ -155,8 +155,13 @@ def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: in
     check_size((*before, count, *after), on.dtype)
     if not indices.size:
         return zeros((*before, count, *after), on.dtype)
-    places = np.arange(count, dtype=np.int32).reshape(count, *[1] * len(after))
-    return np.where(indices.reshape((*before, 1, *after)) == places, on, off)
+    spread = indices.reshape((*before, 1, *after))
+    if not all(map(is_static, (indices, on, off))):
+        return np.where(spread == np.arange(count, dtype=np.int32).reshape(count, *[1] * len(after)), on, off)
+    # On NumPy, filling is several times quicker than choosing every element.
+    result, hot = full((*before, count, *after), off), np.nonzero((spread >= 0) & (spread < count))
+    result[(*hot[:at], spread[hot], *hot[at + 1 :])] = on
+    return result
 
 
 @kernel("Fill")

@@ -21,6 +21,7 @@ CASES = [
     op.UniqueWithCountsV2(ints(2, 6, low=0, high=1, dtype="float32"), [-1]),
     op.ListDiff(ints(9, low=0, high=4), ints(2, low=0, high=4)),
     op.ListDiff(WORDS, strings([b"a"])),
+    op.Unique(np.int64([1 << 40, -3, 1 << 40, 7, -3])),
 ]
 
 
