@@ -1,9 +1,22 @@
 from tests.ops.cases.sparse import EMPTY, SHUFFLED, WORDS, A, random_sparse, sparse
-from tests.ops.declare import op, strings
+from tests.ops.declare import case, op, strings
 
 SMALL = sparse([[1, 0]], [6, 1])
 
+ONE, MANY = (
+    op.AddSparseToTensorsMap(*SMALL, shared_name="map"),
+    op.AddManySparseToTensorsMap(*A, shared_name="map"),
+)
+
+
+def taken(handles, dtype="float32"):
+    return op.TakeManySparseFromTensorsMap(handles, dtype=dtype, shared_name="map")
+
+
 CASES = [
+    case(ONE, ONE, taken([1, 0]), taken([0])),
+    case(MANY, taken(MANY), taken([0], "int32"), taken([])),
+    op.AddManySparseToTensorsMap(*SHUFFLED),
     *(
         each(*x)
         for each in (op.SerializeSparse, op.SerializeManySparse)
