@@ -16,10 +16,10 @@ from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import check_rank
 from graphexec.kernels.sliding import check_shape
 
-# How much each of some boxes overlaps another one, all given by index.
-Similarity = Callable[[Tensor, int], Tensor]
+# How much some boxes overlap some others. Both are given by index, and broadcast.
+Similarity = Callable[[Tensor, Tensor], Tensor]
 
-_FIRST_SHORTLIST = 256
+_SHORTLIST = 128
 # In halves of red, green and blue: yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.
 _PALETTE = ("220", "002", "200", "020", "101", "110", "100", "001", "022", "202")
 
@@ -27,15 +27,16 @@ _PALETTE = ("220", "002", "200", "020", "101", "110", "100", "001", "022", "202"
 def _intersection_over_union(boxes: Tensor) -> Similarity:
     """A box is any two opposite corners. One without area overlaps nothing."""
     corners = np.asarray(boxes).astype(np.float32).T
-    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
-    areas = np.multiply(*(high - low))
+    top, left = np.minimum(corners[:2], corners[2:], order="C")
+    bottom, right = np.maximum(corners[:2], corners[2:], order="C")
+    areas = (bottom - top) * (right - left)
 
-    def similarity(others: Tensor, box: int) -> Tensor:
-        sides = np.minimum(high[:, others], high[:, box, None]) - np.maximum(
-            low[:, others], low[:, box, None]
+    def similarity(a: Tensor, b: Tensor) -> Tensor:
+        height = np.maximum(np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b]), 0)
+        shared = height * (np.minimum(right[a], right[b]) - np.maximum(left[a], left[b]))
+        return np.fmax(np.maximum(shared, 0) / (areas[a] + areas[b] - shared), 0).astype(
+            boxes.dtype, copy=False
         )
-        shared = np.multiply(*np.maximum(sides, 0))
-        return np.where(shared > 0, shared / (areas[others] + areas[box] - shared), 0).astype(boxes.dtype)
 
     return similarity
 
@@ -44,18 +45,18 @@ def _suppress(similarity: Similarity, scores: Tensor, most: int, overlap: float,
     """Return the best boxes that overlap no better one. Most are never reached, so go by shortlists."""
     waiting = np.flatnonzero(scores > floor)
     waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
-    chosen: list[int] = []
-    size = _FIRST_SHORTLIST
+    chosen = waiting[:0]
     while len(waiting) and len(chosen) < most:
-        shortlist, waiting, size = waiting[:size], waiting[size:], 4 * size
-        for box in chosen:
-            poll()
-            shortlist = shortlist[~(similarity(shortlist, box) > overlap)]
-        while len(shortlist) and len(chosen) < most:
-            poll()
-            chosen.append(shortlist[0])
-            shortlist = shortlist[1:][~(similarity(shortlist[1:], shortlist[0]) > overlap)]
-    return np.array(chosen, np.int32)
+        poll()
+        shortlist, waiting = waiting[:_SHORTLIST], waiting[_SHORTLIST:]
+        shortlist = shortlist[~(similarity(shortlist, chosen[:, None]) > overlap).any(0)]
+        clashes = np.triu(similarity(shortlist, shortlist[:, None]) > overlap, 1)
+        kept = np.ones(len(shortlist), bool)
+        for box in np.flatnonzero(clashes.any(1)):
+            if kept[box]:
+                kept[clashes[box]] = False
+        chosen = np.concatenate([chosen, shortlist[kept]])
+    return chosen[:most].astype(np.int32)
 
 
 def _suppress_softly(
@@ -63,7 +64,7 @@ def _suppress_softly(
 ) -> tuple[Tensor, Tensor]:
     """Each chosen box lowers the scores of those it overlaps, and removes none."""
     waiting, scores = np.flatnonzero(scores > floor), scores.copy()
-    chosen: list[int] = []
+    chosen: list[Tensor] = []
     while len(waiting) and len(chosen) < most:
         poll()
         chosen.append(box := waiting[np.argmax(scores[waiting])])
@@ -144,7 +145,7 @@ def non_max_suppression_with_overlaps(
         _setting(overlap_threshold, "overlap_threshold"),
         _floor(score_threshold),
     )
-    return _suppress(lambda others, box: overlaps[others, box], np.asarray(scores), *settings)
+    return _suppress(lambda a, b: np.asarray(overlaps)[a, b], np.asarray(scores), *settings)
 
 
 @kernel("CombinedNonMaxSuppression")

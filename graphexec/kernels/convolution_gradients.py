@@ -89,6 +89,8 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 
 def _grouped_input(dy: Tensor, weights: Tensor, forward: _Forward) -> Tensor:
     groups = forward.groups(dy)
+    if not dy.size:
+        return zeros(forward.input_shape, dy.dtype)
     pairs = zip(np.split(dy, groups, -1), np.split(weights, groups, -1), strict=True)
     return _joined([_transposed(*pair, forward.input_shape[1:-1], forward.sliding) for pair in pairs])
 
@@ -106,6 +108,8 @@ def _correlation(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
 
 def _grouped_filter(dy: Tensor, x: Tensor, forward: _Forward) -> Tensor:
     groups = forward.groups(dy)
+    if not dy.size:
+        return zeros(forward.filter_shape, dy.dtype)
     pairs = zip(np.split(dy, groups, -1), np.split(x, groups, -1), strict=True)
     return _joined([_correlation(*pair, forward.sliding) for pair in pairs])
 
@@ -151,7 +155,7 @@ def _input_gradient(gradient: Gradient, shape_of: Callable[[Tensor], Sequence[in
         check_size(shape, dy.dtype)
         space, sizes = shape[1:-1], weights.shape[:-2]
         sliding = Sliding.over(space, sizes, strides, padding, data_format, dilations, explicit_paddings)
-        if 0 in shape or not (dy.size and weights.size):
+        if 0 in shape:
             return in_format(zeros(shape, dy.dtype), data_format)
         dx = gradient(widened(dy), widened(weights), _Forward(shape, weights.shape, sliding))
         return in_format(dx.astype(dy.dtype, copy=False), data_format)
@@ -181,7 +185,7 @@ def _filter_gradient(
             raise InvalidArgumentError(f"the filter's shape must be {x.ndim} sizes, but is {list(shape)}")
         space, sizes = x.shape[1:-1], shape[:-2]
         sliding = Sliding.over(space, sizes, strides, padding, data_format, dilations, explicit_paddings)
-        if 0 in shape or not (dy.size and x.size):
+        if 0 in shape:
             return zeros(shape, dy.dtype)
         return gradient(widened(dy), widened(x), _Forward(x.shape, shape, sliding)).astype(
             dy.dtype, copy=False

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphexec.errors import FailedPreconditionError, InvalidArgumentError
+from graphexec.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, full, zeros
 from graphexec.framework.registry import kernel
@@ -25,12 +25,12 @@ _NEVER = -math.inf
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _lengths(logits: Tensor, sequence_length: Tensor, status: type[Exception]) -> list[int]:
+def _lengths(logits: Tensor, sequence_length: Tensor, status: type[OpError]) -> list[int]:
     check_rank(logits, 3, "the inputs")
-    if 0 in logits.shape[::2]:
-        raise InvalidArgumentError(f"there must be steps and classes, but the inputs are {describe(logits)}")
+    if not logits.size:
+        raise InvalidArgumentError(f"the inputs must not be empty, but are {describe(logits)}")
     lengths = vector(sequence_length, "sequence_length")
-    if len(lengths) != logits.shape[1] or max(lengths, default=0) > len(logits):
+    if len(lengths) != logits.shape[1] or max(lengths) > len(logits):
         raise status(f"the lengths {lengths} do not suit inputs of {describe(logits)}")
     return lengths
 
@@ -229,8 +229,8 @@ def ctc_loss(
     ignore_longer_outputs_than_inputs: bool,
 ) -> tuple[Tensor, Tensor]:
     lengths = _lengths(logits, sequence_length, InvalidArgumentError)
-    if min(lengths, default=-1) < 0:
-        raise InvalidArgumentError(f"there must be examples, of no negative length, but found {lengths}")
+    if min(lengths) < 0:
+        raise InvalidArgumentError(f"no length may be negative, but they are {lengths}")
     logs = log_softmax(np.asarray(logits, np.float64))
     losses, gradients = np.zeros(len(lengths), logits.dtype), zeros(logits.shape, logits.dtype)
     for at, labels in enumerate(_label_rows(labels_indices, labels_values, len(lengths))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -17,6 +18,8 @@ from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.matmul import adjoint
 from graphexec.kernels.rules import check_min_rank
 from graphexec.limits import check_size
+
+_WARNING_FILTERS = threading.Lock()  # They are global, so two threads could restore each other's.
 
 
 def check_square(x: Tensor) -> None:
@@ -156,7 +159,7 @@ def _matrix_function(name: str) -> Callable[[Tensor], Tensor]:
         results = np.full_like(x, np.nan)
         for index in each_matrix(x):
             if np.isfinite(x[index]).all():
-                with warnings.catch_warnings(action="ignore"):  # SciPy warns of nearly singular matrices.
+                with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):  # of singular matrices
                     result = getattr(linalg, name)(x[index])
                 if np.iscomplexobj(x) or not np.iscomplexobj(result):
                     results[index] = result

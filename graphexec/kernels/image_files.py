@@ -12,6 +12,7 @@ from graphexec.formats.images.pixels import UINT8, check_channels
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, static
 from graphexec.framework.registry import kernel
+from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.rules import check_rank, vector
 from graphexec.kernels.sliding import check_shape
@@ -130,3 +131,42 @@ def encode_png(images: Tensor, *, compression: int) -> Tensor:
         poll()
         files[index] = png.encode(np.asarray(images)[index], compression)
     return files
+
+
+@kernel("EncodeJpeg")
+def encode_jpeg(
+    image: Tensor,
+    *,
+    format: str,
+    quality: int,
+    progressive: bool,
+    optimize_size: bool,
+    chroma_downsampling: bool,
+    density_unit: str,
+    x_density: int,
+    y_density: int,
+    xmp_metadata: str,
+) -> Tensor:
+    depths = {"": (1, 3), "grayscale": (1,), "rgb": (3,)}[format]
+    if (
+        image.ndim != 3
+        or image.shape[2] not in depths
+        or not 0 < min(image.shape) <= max(image.shape) <= 65500
+    ):
+        raise InvalidArgumentError(
+            f"expected an image of {' or '.join(map(str, depths))} channels, not {describe(image)}"
+        )
+    if not 0 <= quality <= 100:
+        raise InvalidArgumentError(f"quality must be in [0, 100], but is {quality}")
+    if density_unit != "in":
+        raise UnimplementedError("a density in centimetres is not implemented")
+    data = jpeg.encode(
+        np.asarray(image),
+        quality=quality,
+        progressive=progressive,
+        optimize=optimize_size,
+        subsampling="4:2:0" if chroma_downsampling and image.shape[2] == 3 else "4:4:4",
+        dpi=(x_density, y_density),
+        xmp=as_bytes(xmp_metadata),
+    )
+    return np.array(data, object)

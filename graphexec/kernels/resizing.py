@@ -45,7 +45,7 @@ class _Axis:
 
     @property
     def scale(self) -> Tensor:
-        ends = int(self.align_corners and self.new > 1)
+        ends = int(self.align_corners and min(self.old, self.new) > 1)
         return np.float32(self.old - ends) / np.float32(self.new - ends)
 
     def positions(self) -> Tensor:
@@ -106,11 +106,11 @@ def _cubic(axis: _Axis) -> _Taps:
     """TensorFlow reads its weights from a table, so the fraction is rounded to that table's steps."""
     positions, offsets = axis.positions()[:, None], np.arange(-1, 3, dtype=np.float32)
     fraction = np.rint((positions - np.floor(positions)) * _CUBIC_TABLE_STEPS) / _CUBIC_TABLE_STEPS
-    wanted, distances = np.floor(positions) + offsets, np.abs(offsets - fraction)
+    wanted, distances = np.floor(positions) + offsets, np.abs(offsets - fraction).astype(np.float64)
     indices = axis.clamped(wanted)
     if axis.half_pixel_centers:
-        return _Taps(indices, _normalized(_keys_cubic(distances) * (indices == wanted)))
-    return _Taps(indices, _keys_cubic(distances, -0.75))
+        return _Taps(indices, _normalized(_keys_cubic(distances).astype(np.float32) * (indices == wanted)))
+    return _Taps(indices, _keys_cubic(distances, -0.75).astype(np.float32))
 
 
 def _area(axis: _Axis) -> _Taps:
@@ -123,7 +123,7 @@ def _area(axis: _Axis) -> _Taps:
 
 def _normalized(weights: Tensor) -> Tensor:
     total = weights.sum(1, keepdims=True)
-    return np.where(np.abs(total) >= 1000 * np.finfo(np.float32).tiny, weights / total, 0)
+    return np.where(np.abs(total) >= 1000 * np.finfo(np.float32).tiny, weights * (1 / total), 0)
 
 
 def _per_pixel(weights: Tensor, axis: int) -> Tensor:
@@ -214,7 +214,7 @@ def _resize(method: Callable[[_Axis], _Taps]) -> Callable[..., Tensor]:
 
 
 def _size_of(images: Tensor) -> Sequence[int]:
-    check_rank(images, 4, "the original images")
+    check_rank(images, 4, "the images")
     if 0 in images.shape[1:3]:
         raise InvalidArgumentError(f"an image must not be empty, but the images are {describe(images)}")
     return tuple(images.shape[1:3])
@@ -222,9 +222,9 @@ def _size_of(images: Tensor) -> Sequence[int]:
 
 def _resize_gradient(method: Callable[[_Axis], _Taps], by_size: bool = False) -> Callable[..., Tensor]:
     def gradient(dy: Tensor, original: Tensor, *, align_corners: bool, half_pixel_centers: bool) -> Tensor:
-        check_rank(dy, 4, "the gradients")
+        new = _size_of(dy)
         old = height_and_width(original) if by_size else _size_of(original)
-        taps = [*map(method, _axes(old, dy.shape[1:3], align_corners, half_pixel_centers))]
+        taps = [*map(method, _axes(old, new, align_corners, half_pixel_centers))]
         if not by_size and original.dtype == np.float64:
             return _resample_back_in_float64(dy, taps, old)
         return _resample_back(widened(dy), taps, old).astype((dy if by_size else original).dtype, copy=False)

@@ -106,7 +106,7 @@ def banded_triangular_solve(bands: Tensor, rhs: Tensor, *, lower: bool, adjoint:
 
     _check_system(bands, rhs, rows_axis=-1, broadcasts=True)
     count, size = bands.shape[-2:]
-    if not (bands.size and rhs.size) or count > size:
+    if not (bands.size and rhs.size):
         raise InvalidArgumentError(f"cannot solve for {describe(rhs)} with the bands {describe(bands)}")
     # TensorFlow keeps an element in the column of its row, and LAPACK in that of its column.
     shifts = -np.arange(count) if lower else np.arange(count)[::-1]

@@ -48,9 +48,7 @@ def main():
                 errors[part].append(np.abs(ours.astype(int) - theirs))
             for part, found in errors.items():
                 most, mean = max(each.max() for each in found), max(each.mean() for each in found)
-                print(
-                    f"dct_method={method!r} fancy_upscaling={fancy} {layout} {part}: max {most}, mean {mean:.2f}"
-                )
+                print(f"{method=} {fancy=} {layout} {part}: max {most}, mean {mean:.2f}")
 
 
 if __name__ == "__main__":

@@ -110,6 +110,10 @@ def decode(
     height, width = -(-header.height // ratio), -(-header.width // ratio)
     rows, columns = _window(crop, height, width)
 
+    steps = _chroma_steps(header, ratio) if channels != 1 else (1, 1)
+    # Pillow cannot join the accurate transform to repeated chroma, and the transform matters far less.
+    fast = fast or (not smooth and steps != (1, 1))
+
     def read(mode: str) -> Pixels:
         return decompress(data, height, width, mode, "jpeg", mode, "", ratio, fast)
 
@@ -117,8 +121,18 @@ def decode(
         return read("L")[rows, columns]
     if header.layers == 4:
         return _from_inks(read("CMYK")[rows, columns], "adobe" in header.info)
-    if not (fast and smooth) or (steps := _chroma_steps(header, ratio)) == (1, 1):
+    if not (fast and smooth) or steps == (1, 1):
         return read("RGB")[rows, columns]
     # Smoothing sees no further than the window's right edge, and the start of the block that holds its left.
     margin = columns.start % (8 * header.layer[0][1] // ratio)
     return _to_rgb(read("YCbCr")[:, columns.start - margin : columns.stop], *steps)[rows, margin:]
+
+
+def encode(pixels: Pixels, **options: Any) -> bytes:
+    """The options are those of Pillow's writer."""
+    from PIL import Image
+
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(
+        file := io.BytesIO(), "JPEG", **options
+    )
+    return file.getvalue()

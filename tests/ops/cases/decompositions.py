@@ -16,7 +16,8 @@ CASES = [
     *(each(x) for each in (op.MatrixDeterminant, op.LogMatrixDeterminant, op.Lu) for x in (SQUARES, COMPLEX)),
     *(each(x) for each in (op.MatrixDeterminant, op.LogMatrixDeterminant, op.Lu) for x in (SINGULAR, WIDE)),
     op.MatrixDeterminant(floats(2, 0, 0)),
-    op.Cholesky(POSITIVE),
+    op.MatrixBandPart(op.Cholesky(POSITIVE), -1, 0),  # Where it fails, TensorFlow leaves the rest unset.
+    op.Cholesky(POSITIVE[0]),
     *(op.Qr(x, full_matrices=full) for x in (WIDE, floats(3, 2), COMPLEX) for full in (False, True)),
     up_to_sign(op.Svd(WIDE), 1, 2),
     up_to_sign(op.Svd(COMPLEX, compute_uv=False)),

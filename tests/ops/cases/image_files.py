@@ -37,4 +37,13 @@ CASES = [
     op.DecodeImage(strings(b"no image")),
     op.DecodePng(op.EncodePng(ints(3, 2, 2, low=0, high=255, dtype="uint8"))),
     op.DecodePng(op.EncodePng(ints(3, 2, 3, low=0, high=65535, dtype="uint16")), dtype="uint16"),
+    *(
+        op.EncodeJpeg(ints(9, 10, depth, low=0, high=255, dtype="uint8"), quality=60, optimize_size=True)
+        for depth in (1, 3, 4)
+    ),
+    op.DecodeJpeg(
+        op.EncodeJpeg(
+            ints(3, 4, 3, low=0, high=255, dtype="uint8"), chroma_downsampling=False, progressive=True
+        )
+    ),
 ]
