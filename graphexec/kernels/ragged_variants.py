@@ -12,18 +12,31 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, full, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
-from graphexec.graph.dtypes import DType, describe
+from graphexec.graph.dtypes import DType
 from graphexec.kernels.partitions import INT64, checked_lengths, cut, splits_of
 from graphexec.kernels.ragged import nested_lengths
 from graphexec.kernels.rules import check_min_rank, vector
+from graphexec.kernels.variants import Variant, add, boxed, checked
 
 
 @dataclass(frozen=True, eq=False)
-class Ragged:
+class Ragged(Variant):
     """With no ragged axis it is a plain tensor."""
 
     lengths: tuple[Tensor, ...]  # of the rows on each ragged axis, in the type of its splits
     values: Tensor
+
+    def plus(self, other: Ragged) -> Ragged:
+        other = checked(other, Ragged)
+        same_rows = len(self.lengths) == len(other.lengths) and all(
+            map(np.array_equal, self.lengths, other.lengths)
+        )
+        if not same_rows or self.values.dtype != other.values.dtype:
+            raise InvalidArgumentError("ragged tensors that are added must have the same row splits and type")
+        return Ragged(self.lengths, add(self.values, other.values, self.values.dtype))
+
+    def zeros_like(self) -> Ragged:
+        return Ragged(self.lengths, zeros(self.values.shape, self.values.dtype))
 
     def rows(self) -> list[Ragged]:
         if not self.lengths:
@@ -53,14 +66,14 @@ def ragged_tensor_from_variant(
     encoded: Any, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType
 ) -> tuple[list[Tensor], Tensor]:
     """The variant tensor's own axes become ragged ones, unless the result is to have none."""
-    variants = np.asarray(encoded, object)
+    variants = boxed(encoded)
     rank = output_ragged_rank - variants.ndim if output_ragged_rank else 0
     if rank < 0 or input_ragged_rank not in (rank, -1):
         raise InvalidArgumentError(
             f"variants of rank {variants.ndim} that have ragged rank {input_ragged_rank} "
             f"cannot make ragged rank {output_ragged_rank}"
         )
-    parts = [_checked(each, rank, dtypes.storage(Tvalues), Tsplits) for each in variants.flat]
+    parts = [_typed(checked(each, Ragged), rank, dtypes.storage(Tvalues), Tsplits) for each in variants.flat]
     values = [part.values for part in parts]
     if output_ragged_rank and not all(x.ndim for x in values):
         raise InvalidArgumentError("a scalar cannot be a row of a ragged tensor")
@@ -82,11 +95,7 @@ def ragged_tensor_from_variant(
     return [splits_of(each, Tsplits) for each in lengths], joined
 
 
-def _checked(variant: Any, rank: int, value_type: DType, split_type: DType) -> Ragged:
-    if not isinstance(variant, Ragged):
-        raise InvalidArgumentError(
-            f"expected a variant that holds a ragged tensor, but got {describe(variant)}"
-        )
+def _typed(variant: Ragged, rank: int, value_type: DType, split_type: DType) -> Ragged:
     found = [dtypes.name_of(x.dtype) for x in (*variant.lengths, variant.values)]
     if found != (expected := [*[split_type.name] * rank, dtypes.name_of(value_type)]):
         raise InvalidArgumentError(
@@ -104,7 +113,7 @@ def ragged_tensor_to_variant_gradient(
     lengths = checked_lengths(splits) if splits.ndim else sizes[:1]
     pieces = [
         each.values if isinstance(each, Ragged) else zeros([lengths[row], *sizes[1:]], dtype)
-        for row, each in enumerate(np.asarray(encoded, object).flat)
+        for row, each in enumerate(boxed(encoded).flat)
     ]
     if any(piece.dtype != dtype for piece in pieces):
         raise InvalidArgumentError(f"the gradients must be of type {dtypes.name_of(dtype)}")
