@@ -52,8 +52,8 @@ def test_a_model_writes_nothing_even_in_its_own_folder(model, op):
     assert sorted(model.iterdir()) == before
 
 
-def test_a_lone_graph_may_not_read_its_neighbours(g, model, tmp_path):
-    g.load().save(tmp_path / "graph.pb")
+def test_a_lone_graph_may_not_read_its_neighbours(model, tmp_path):
+    (model / "saved_model.pb").rename(tmp_path / "graph.pb")
     with pytest.raises(**REFUSED):
         gx.Session(gx.load(tmp_path / "graph.pb")).run_sync("read", {"path": f"{model}-secret"})
 

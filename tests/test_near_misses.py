@@ -78,3 +78,16 @@ def test_a_missing_op_says_where_it_comes_from(g, op, origin):
     g.node("odd", op)
     with pytest.raises(gx.errors.UnimplementedError, match=origin):
         gx.Session(g.load()).run_sync(targets=["odd"])
+
+
+def test_an_input_queue_that_nothing_fills_is_refused_until_it_is_fed_round(g):
+    [batch] = g.QueueDequeueV2(
+        g.FIFOQueueV2(name="input", component_types=["int32"]), component_types=["int32"]
+    )
+    y = g.Neg(batch)
+    session = gx.Session(g.load())
+    with pytest.raises(
+        gx.errors.FailedPreconditionError, match="nothing in the graph fills the queue 'input'"
+    ):
+        session.run_sync(y, timeout=5)
+    assert session.run_sync(y, {batch: 2}) == -2

@@ -1,16 +1,16 @@
 """Opening SavedModels and MetaGraphs, and calling their signatures and functions."""
 
 import pickle
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from google.protobuf import text_format
 
 import graphexec as gx
-from graphexec.formats.example import example
 from graphexec.graph import proto
-from graphexec.runtime.composites import RaggedValue, SparseValue
 from tests.fixtures import TF1, TF2, TRAINING, copy
 
 
@@ -82,7 +82,7 @@ def test_a_signature_lists_the_features_that_it_parses(session):
         "point": "float32[2], optional",
         "tags": "string[?], optional",
     }
-    assert parse.sync([example({"age": 41})])["age"] == [41]
+    assert parse.sync([gx.example({"age": 41})])["age"] == [41]
 
 
 async def test_a_saved_function_picks_the_trace_that_fits(session):
@@ -123,7 +123,9 @@ def test_an_asset_is_found_despite_its_stale_path():
 
 def test_a_signature_takes_and_returns_sparse_and_ragged_values():
     negate = gx.Session(gx.load(TF1)).signatures["negate"]
-    result = negate.sync(sparse=SparseValue([[0, 2]], [5], [1, 3]), ragged=RaggedValue([1, 2], ([0, 0, 2],)))
+    result = negate.sync(
+        sparse=gx.SparseValue([[0, 2]], [5], [1, 3]), ragged=gx.RaggedValue([1, 2], ([0, 0, 2],))
+    )
     assert [part.tolist() for part in result["sparse"]] == [[[0, 2]], [-5], [1, 3]]
     assert result["ragged"].to_list() == [[], [-1, -2]]
 
@@ -188,3 +190,10 @@ def test_a_meta_graph_alone_names_the_variable_with_no_value(tmp_path):
     session = gx.Session(gx.load(shutil.copy(TRAINING / "new-7.meta", tmp_path)))
     with pytest.raises(gx.errors.FailedPreconditionError, match="'w'"):
         session.run_sync("y", {"x": 2})
+
+
+def test_the_guides_examples_run(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent.parent)
+    guide = Path("docs/models.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", guide, re.S)), names := {})
+    assert "resumed" in names

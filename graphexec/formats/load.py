@@ -38,7 +38,7 @@ def load(
     """
     message, path = _read(source, allow_files)
     kind = message.DESCRIPTOR.name.replace("MetaGraphDef", "MetaGraph")
-    access = Access.of(_folders(kind, path), allow_files)
+    access = Access.of(_folders(path), allow_files)
     meta = meta_graph.choose(message, tags)
     graph = Graph.from_proto(message if meta is None else meta.graph_def)
     graph.model = replace(graph.model, kind=kind, folders=access.own)
@@ -97,12 +97,13 @@ def _graph_in(folder: Path) -> Path:
     raise near_misses.no_model_in(folder, entries)
 
 
-def _folders(kind: str, path: Path | None) -> tuple[Path, ...]:
-    """A lone file may lie among anything, as in a home folder, so only `assets` beside it is its own."""
+def _folders(path: Path | None) -> tuple[Path, ...]:
+    """A lone file may lie among anything, as in a home folder, so it owns only a model's two subfolders."""
     if path is None:
         return ()
     folder, *stores = own_folders(path.parent)
-    return folder if kind == "SavedModel" else folder / "assets", *stores
+    own = [folder] if path.name in _SAVED_MODEL_NAMES else [folder / "assets", folder / "variables"]
+    return *own, *stores
 
 
 def _weights_beside(

@@ -10,7 +10,7 @@ from contextlib import suppress
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from graphexec.formats.near_misses import not_a_graph
+from graphexec.formats.near_misses import HEAD, not_a_graph
 from graphexec.graph import proto
 
 KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
@@ -24,16 +24,18 @@ def parse(content: bytes, origin: str, name: str = "") -> proto.Message:
         with suppress(DecodeError, UnicodeDecodeError):
             if _holds_a_graph(message := getattr(proto, kind).FromString(content)):
                 return message
-    fault = ""
     try:
         if _holds_a_graph(message := _parse_text(content)):
             return message
         fault = "it has no node with a name and an op"
     except text_format.ParseError as error:
-        fault = _complaint(error, content)
-    except (UnicodeDecodeError, RecursionError):
-        pass
-    raise not_a_graph(content, origin, name, fault)
+        fault = _complaint(error)
+    except UnicodeDecodeError as error:
+        fault = f"byte {error.start:,} is not UTF-8; save it in that encoding"
+    except RecursionError:
+        fault = "it is nested too deeply"
+    is_binary = re.search(rb"[\x01-\x08\x0e-\x1f]", content[:HEAD])
+    raise not_a_graph(content, origin, name, "" if is_binary else fault)
 
 
 def _holds_a_graph(message: proto.Message) -> bool:
@@ -58,9 +60,7 @@ def _parse_text(content: bytes) -> proto.Message:
     return text_format.Parse(text, kind(), allow_unknown_field=True, allow_unknown_extension=True)
 
 
-def _complaint(error: text_format.ParseError, content: bytes) -> str:
-    """Return where and why the text did not parse, if it is text at all."""
-    if re.search(rb"[\x01-\x08\x0e-\x1f]", content[:256]):
-        return ""
+def _complaint(error: text_format.ParseError) -> str:
+    """Return where and why the text did not parse, without the line that the parser quotes."""
     reason = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error), flags=re.S)
     return f"at line {error.GetLine()}: {' '.join(reason.split()):.120}"

@@ -89,10 +89,11 @@ class SavedObjects:
         message = (
             saved.function if saved.HasField("function") else saved.bare_concrete_function
         ).function_spec
-        if (spec := decode(message.fullargspec)) is None:
+        spec = getattr(decode(message.fullargspec), "_asdict", dict)()
+        if (names := spec.get("args")) is None:
             return Parameters(tuple(saved.bare_concrete_function.argument_keywords), {})
-        defaults = dict(zip(reversed(spec.args), reversed(spec.defaults or ()), strict=False))
-        return Parameters(tuple(spec.args[message.is_method :]), defaults | (spec.kwonlydefaults or {}))
+        defaults = dict(zip(reversed(names), reversed(spec.get("defaults") or ()), strict=False))
+        return Parameters(tuple(names[message.is_method :]), defaults | (spec.get("kwonlydefaults") or {}))
 
     def traces(self, number: int) -> Iterator[Trace]:
         parameters = self.parameters(number)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import graphexec.kernels  # noqa: F401  (registers them)
 from graphexec.compiler.cut import cut, expose
+from graphexec.compiler.support import refuse_starved_queues
 from graphexec.errors import InvalidArgumentError
 from graphexec.formats import bundle
 from graphexec.formats.access import Access, AllowFiles, PathLike
@@ -256,9 +257,9 @@ class Session:
         graph = expose(graph, [Output.parse(name).node for name in _checked([*fetches, *feeds, *targets])])
         specs = [_spec(graph, name) for name in feeds]
         nodes = [Output.parse(name).node for name in targets]
-        return Call(
-            self._planner, cut(graph, specs, [_fetched(graph, name) for name in fetches], nodes), specs, pack
-        )
+        step = cut(graph, specs, [_fetched(graph, name) for name in fetches], nodes)
+        refuse_starved_queues(step, graph)
+        return Call(self._planner, step, specs, pack)
 
     def close(self) -> None:
         """Cancel the steps that are running. The session's resources close when the last has ended."""
