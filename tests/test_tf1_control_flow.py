@@ -80,6 +80,18 @@ def test_fetching_a_dead_tensor_names_the_branch(run):
         run(g, y, {"p": False})
 
 
+def test_a_function_called_by_name_runs_only_on_the_branch_taken(run):
+    g = Builder()
+    g.function(lambda f, x: f.CheckNumerics(f.Log(x), message="log"), "float32", name="SafeLog")
+    x = g.placeholder("x")
+
+    def call(x):
+        return Tensor("call:0", g.node("call", "SafeLog", x).name, x.dtype)
+
+    y = cond(g, g.Greater(x, 0.0), call, g.Neg, x)
+    assert [run(g, y, {x: value}) for value in (1, -2)] == [0, 2]
+
+
 def test_a_predicate_must_be_a_scalar(run):
     g = Builder()
     y = cond(g, g.placeholder("p", "bool"), g.Neg, g.Abs, g.const(1.0))

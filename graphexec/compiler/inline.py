@@ -44,7 +44,7 @@ def inline_calls(function: Function, library: Library, only: Container[str] | No
         return function
     inliner = _Inliner(library, {node.name: node for node in function.arguments + function.nodes}, only)
     nodes = tuple(inliner.expand(function.nodes, (function.name,)))
-    return function.with_nodes(nodes) if inliner.count else function
+    return function if nodes == function.nodes else function.with_nodes(nodes)
 
 
 def _may_kill(node: Node) -> bool:

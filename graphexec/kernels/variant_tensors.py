@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from graphexec.framework.current import Effect
 from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
 from graphexec.framework.operation import bind
@@ -62,4 +64,14 @@ class Rearrange(OpKernel):
         pairs = zip(ctx.inputs, self._is_variant, strict=True)
         outputs = self._operation.call([variants.boxed(x) if is_variant else x for x, is_variant in pairs])
         for index, output in enumerate(outputs):
-            ctx.set_output(index, variants.unboxed(output))
+            ctx.set_output(index, variants.unboxed(self.finished(output)))
+
+    def finished(self, output: Any) -> Any:
+        return output
+
+
+@variant_kernel("StridedSliceGrad", constraints={"T": [VARIANT]})
+class Surround(Rearrange):
+    def finished(self, output: Any) -> Any:
+        """The kernel for strings fills the rest with empty ones."""
+        return np.where(output == b"", variants.boxed(variants.NOTHING), output)
