@@ -25,8 +25,9 @@ def use_or_excuse(call):
 
 
 def turn(history):
-    history = history + gx.map(use_or_excuse, wanted(history[-1]))
-    return history + [think(history)]  # noqa: RUF005  (a traced list cannot be spread)
+    history += gx.map(use_or_excuse, wanted(history[-1]))
+    history += [think(history)]
+    return history
 
 
 @gx.function

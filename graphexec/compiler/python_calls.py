@@ -6,12 +6,12 @@ that attr a PythonValue, so these ops run nothing for a graph that was loaded.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from graphexec.compiler.program import Program
 from graphexec.errors import PermissionDeniedError
-from graphexec.framework.current import Effect
 from graphexec.framework.operation import Operation
 from graphexec.framework.registry import register_kernel
 from graphexec.graph.attrs import PythonValue
@@ -46,21 +46,24 @@ def calls_python(function: Function) -> bool:
 
 
 def bind_python_calls(program: Program) -> Program:
-    """Give each such node its own function for a kernel, so that calling it costs one await."""
-    return program.with_operations(map(_bound, program.operations))
+    """Make each object a constant, and each function its node's kernel, so that a call costs one await."""
+    constants, operations = dict(program.constants), []
+    for operation in program.operations:
+        op = operation.node.op
+        held = operation.node.attrs.get(PYTHON) if op == "PyConst" or op in _CALLS else None
+        if not isinstance(held, PythonValue):
+            operations.append(operation)
+        elif op == "PyConst":
+            constants[operation.outputs[0]] = held.value
+        else:
+            operations.append(_calling(operation, held.value))
+    return replace(program, operations=tuple(operations), constants=constants)
 
 
-def _bound(operation: Operation) -> Operation:
-    op = operation.node.op
-    if not (op == "PyConst" or op in _CALLS):
-        return operation
-    if not isinstance(held := operation.node.attrs.get(PYTHON), PythonValue):
-        return operation
-    if op == "PyConst":
-        return operation.running(lambda: [held.value], effect=Effect.PURE, trusted=True)
-    direct = operation.running(held.value, awaits=True)
+def _calling(operation: Operation, function: Callable[..., Any]) -> Operation:
+    direct = operation.running(function, awaits=True)
     return replace(
         direct,
-        keywords=dict(zip(_CALLS[op], operation.callees, strict=True)),
+        keywords=dict(zip(_CALLS[operation.node.op], operation.callees, strict=True)),
         output_layout=(0,) if len(direct.outputs) == 1 else direct.output_layout,
     )

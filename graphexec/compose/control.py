@@ -46,18 +46,41 @@ def while_loop(condition: Body, body: Body, *state: Any, max_iterations: Any = N
 
     Returns the one state value, or a tuple of several, as `body` must.
     """
-    limit = None if max_iterations is None else _int64(max_iterations)
     loop, test = _Loop("while", body, state, counted=False), Scope("while_condition", current())
     with test.entered():
-        going_on = _truth(condition(*loop.arguments(test)))
-        if limit is not None:
-            going_on = ops.ToBool(going_on) if going_on.dtype != BOOL else going_on
-            going_on &= test.argument("turn", INT64) < limit
+        predicate = condition(*loop.arguments(test))
+    if max_iterations is None:
+        with test.entered():
+            going_on = _truth(predicate)
+    elif isinstance(predicate, PyObject):
+        going_on = _counted_in_python(predicate, max_iterations, test)
+    else:
+        going_on = _counted_in_a_tensor(predicate, max_iterations, test, loop)
     test.local(going_on)
-    if limit is not None:
-        loop.carry(np.int64(0), lambda turn: turn + 1)
     captured = captured_by(loop.scope, test)
     return loop.add("While", [], captured, {"cond": test.function([going_on], captured)}, test)[0]
+
+
+def _counted_in_python(predicate: Any, most: Any, test: Scope) -> Any:
+    """A counter in the state would run beside the body, and so cost two tasks a turn."""
+    turns = python("turns", lambda most: iter(range(1, most + 1)), most)
+    with test.entered():
+        return python(
+            "bool",
+            lambda value, turns: np.bool_(bool(value and next(turns, 0))),
+            predicate,
+            turns,
+            dtype=BOOL,
+        )
+
+
+def _counted_in_a_tensor(predicate: Any, most: Any, test: Scope, loop: _Loop) -> Any:
+    is_integer = isinstance(most, Tensor) and most.dtype.kind in "iu"
+    limit = most.astype(INT64) if is_integer else as_tensor(most, INT64)
+    loop.carry(np.int64(0), lambda turn: turn + 1)
+    with test.entered():
+        truth = _truth(predicate)
+        return (truth if truth.dtype == BOOL else ops.ToBool(truth)) & (test.argument("turn", INT64) < limit)
 
 
 def for_loop(start: Any, limit: Any, delta: Any, body: Body, *state: Any) -> Any:
@@ -134,11 +157,6 @@ def _truth(predicate: Any) -> Any:
     if nests.holds(predicate, is_traced):
         return python("bool", lambda value: np.bool_(bool(value)), predicate, dtype=BOOL)
     return as_tensor(np.bool_(bool(predicate)))
-
-
-def _int64(value: Any) -> Any:
-    is_integer = isinstance(value, Tensor) and value.dtype.kind in "iu"
-    return value.astype(INT64) if is_integer else as_tensor(value, INT64)
 
 
 class Branches:

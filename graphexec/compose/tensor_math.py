@@ -51,6 +51,25 @@ _UFUNC_OPS = {
         for name in names.split()
     },
 }
+_ON_FLOATS = frozenset(
+    [
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+    ]
+)
 _REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "any": "Any", "all": "All"}
 
 
@@ -137,7 +156,7 @@ def _squeeze(a: Any, axis: Any = ()) -> Any:
 
 
 def _wrapped(indices: Any, size: Any) -> Any:
-    return ops.SelectV2(indices < 0, indices + size, indices)
+    return ops.SelectV2((indices < 0) & (indices >= -size), indices + size, indices)
 
 
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:
@@ -184,7 +203,7 @@ def _bounds(part: Any) -> list[Any]:
 
 
 def _ufunc(op: str, *operands: Any) -> Any:
-    return getattr(ops, op)(*operands)
+    return getattr(ops, op)(*(map(_inexact, operands) if op.lower() in _ON_FLOATS else operands))
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {

@@ -11,7 +11,7 @@ W = X.T.copy()
 # The same code runs on NumPy, and traced.
 EXPRESSIONS = {
     "arithmetic": lambda x, n: (2 - x * x / 3 + 1) ** 2 - abs(-x),
-    "integers": lambda x, n: (n // 2, n % 4, n / 2, n << 1, ~n & 6 | 1, n ^ n, 5 - n),
+    "integers": lambda x, n: (n // 2, n % 4, n / 2, np.exp(n), n << 1, ~n & 6 | 1, n ^ n, 5 - n),
     "comparisons": lambda x, n: ((x > 0) & ~(x >= 1) | (x == -1), (n != 2) ^ (n < 0), x >= 0),
     "ufuncs": lambda x, n: np.tanh(x) + np.exp(x) * np.maximum(x, 0) + np.sqrt(np.square(x)) + X * x,
     "products": lambda x, n: (x @ W, W @ x, x[0] @ W, x @ x[1], x[0] @ x[1], x[None] @ x.T),

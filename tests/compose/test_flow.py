@@ -126,9 +126,10 @@ async def test_case_runs_one_branch_and_the_last_by_default(function):
 
 
 @pytest.mark.parametrize(("most", "expected"), [(0, 1), (3, 8), (99, 128)])
-async def test_max_iterations_ends_a_loop(function, most, expected):
+@pytest.mark.parametrize("start", [1, np.int32(1)])
+async def test_max_iterations_ends_a_loop(function, start, most, expected):
     grow = function(
-        lambda most: gx.while_loop(lambda x: x < 100, lambda x: wait(x * 2), 1, max_iterations=most)
+        lambda most: gx.while_loop(lambda x: x < 100, lambda x: wait(x * 2), start, max_iterations=most)
     )
     assert await grow(most) == expected
 

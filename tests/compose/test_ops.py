@@ -28,7 +28,7 @@ async def test_outside_a_trace_an_op_is_its_function():
 
 
 async def test_objects_reach_an_op_untouched_by_position_and_keyword(function):
-    given, closed_over = [np.zeros(2)], {"log": []}
+    given, closed_over = [np.zeros(2)], np.zeros(2)
     args, kwargs = await function(lambda x: echo(x, closed_over, both=[x, 1]))(given)
     assert args[0] is given
     assert args[1] is closed_over
