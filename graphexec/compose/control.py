@@ -16,7 +16,7 @@ from graphexec.compose.raw_ops import ops
 from graphexec.compose.scope import Scope, captured_by, current, effects_of
 from graphexec.compose.tensor_math import INT32, int32
 from graphexec.compose.values import PyObject, Tensor, Traced, dtype_of, is_tensor, is_traced
-from graphexec.graph.dtypes import VARIANT
+from graphexec.graph.dtypes import STRING, VARIANT
 from graphexec.graph.function import Function
 
 Body: TypeAlias = Callable[..., Any]
@@ -79,8 +79,7 @@ def _counted_in_a_tensor(predicate: Any, most: Any, test: Scope, loop: _Loop) ->
     limit = most.astype(INT64) if is_integer else as_tensor(most, INT64)
     loop.carry(np.int64(0), lambda turn: turn + 1)
     with test.entered():
-        truth = _truth(predicate)
-        return (truth if truth.dtype == BOOL else ops.ToBool(truth)) & (test.argument("turn", INT64) < limit)
+        return _truth(predicate) & (test.argument("turn", INT64) < limit)
 
 
 def for_loop(start: Any, limit: Any, delta: Any, body: Body, *state: Any) -> Any:
@@ -153,7 +152,9 @@ def _stacked(items: Any, dtype: Any, count: Any) -> Any:
 def _truth(predicate: Any) -> Any:
     refuse_coroutines(predicate)
     if is_tensor(predicate):
-        return as_tensor(predicate)
+        # If and While take any tensor that is not empty to be true. NumPy wants one element, and so do we.
+        scalar = ops.Reshape(predicate, np.zeros(0, INT32))
+        return ops.ToBool(scalar) if scalar.dtype == STRING else scalar.astype(BOOL)
     if nests.holds(predicate, is_traced):
         return python("bool", lambda value: np.bool_(bool(value)), predicate, dtype=BOOL)
     return as_tensor(np.bool_(bool(predicate)))

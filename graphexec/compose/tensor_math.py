@@ -17,59 +17,13 @@ from graphexec.graph import dtypes
 
 INT32 = np.dtype(np.int32)
 
-# Ufuncs that are one op.
-_UFUNC_OPS = {
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "floor_divide": "FloorDiv",
-    "remainder": "FloorMod",
-    "power": "Pow",
-    "negative": "Neg",
-    "positive": "Identity",
-    "rint": "Rint",
-    "arctan2": "Atan2",
-    "arcsin": "Asin",
-    "arccos": "Acos",
-    "arctan": "Atan",
-    "left_shift": "LeftShift",
-    "right_shift": "RightShift",
-    "isnan": "IsNan",
-    "isinf": "IsInf",
-    "isfinite": "IsFinite",
-    "logical_and": "LogicalAnd",
-    "logical_or": "LogicalOr",
-    "logical_not": "LogicalNot",
-    "less_equal": "LessEqual",
-    "greater_equal": "GreaterEqual",
-    "not_equal": "NotEqual",
-    **{
-        name: name.capitalize()
-        for names in (
-            "equal less greater maximum minimum sign square sqrt floor ceil",
-            "exp expm1 log log1p sin cos tan sinh cosh tanh",
-        )
-        for name in names.split()
-    },
-}
-_ON_FLOATS = frozenset(
-    [
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-    ]
-)
+# Ufuncs that are one op, as "ufunc:Op", or as "ufunc" where the op has the same name.
+_EXACT = """subtract:Sub multiply:Mul floor_divide:FloorDiv remainder:FloorMod power:Pow negative:Neg
+    positive:Identity left_shift:LeftShift right_shift:RightShift logical_and:LogicalAnd logical_or:LogicalOr
+    logical_not:LogicalNot equal not_equal:NotEqual less less_equal:LessEqual greater
+    greater_equal:GreaterEqual maximum minimum sign square floor ceil"""
+_ON_FLOATS = """divide:RealDiv sqrt exp expm1 log log1p sin cos tan sinh cosh tanh arcsin:Asin arccos:Acos
+    arctan:Atan arctan2:Atan2 rint isnan:IsNan isinf:IsInf isfinite:IsFinite"""
 _REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "any": "Any", "all": "All"}
 
 
@@ -202,15 +156,19 @@ def _bounds(part: Any) -> list[Any]:
     return [default if bound is None else bound for bound, default in zip(given, (0, 0, 1), strict=True)]
 
 
-def _ufunc(op: str, *operands: Any) -> Any:
-    return getattr(ops, op)(*(map(_inexact, operands) if op.lower() in _ON_FLOATS else operands))
+def _ufuncs(table: str, prepare: Callable[[Any], Any]) -> dict[Any, Callable[..., Any]]:
+    def apply(op: str, *operands: Any) -> Any:
+        return getattr(ops, op)(*map(prepare, operands))
+
+    entries = (entry.partition(":") for entry in table.split())
+    return {getattr(np, name): partial(apply, op or name.capitalize()) for name, _, op in entries}
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): partial(_ufunc, op) for name, op in _UFUNC_OPS.items()},
+    **_ufuncs(_EXACT, lambda x: x),
+    **_ufuncs(_ON_FLOATS, _inexact),
     **{getattr(np, name): partial(_reduce, op) for name, op in _REDUCTIONS.items()},
     np.add: _add,
-    np.divide: lambda x, y: ops.RealDiv(_inexact(x), _inexact(y)),
     np.absolute: _absolute,
     np.matmul: _matmul,
     np.bitwise_and: partial(_bitwise, "LogicalAnd", "BitwiseAnd"),

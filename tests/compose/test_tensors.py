@@ -27,6 +27,13 @@ def test_a_saved_program_gives_the_same_answer(name):
         assert_same(step.sync(*args), expected)
 
 
+def test_a_tensor_predicate_must_have_one_element(function):
+    sign = function(lambda x: gx.cond(x > 0, lambda: "positive", lambda: "not"))
+    assert [sign.sync(np.float32([x])) for x in (1, -1)] == ["positive", "not"]
+    with pytest.raises(gx.errors.InvalidArgumentError, match="Reshape_line"):
+        sign.sync(X)
+
+
 async def test_a_loop_of_tensor_ops_compiles():
     steps = gx.function(collatz)
     assert await steps.warm(np.int32(27)) == (1, 111)
