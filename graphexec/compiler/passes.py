@@ -12,6 +12,7 @@ from graphexec.compiler.program import Binder, Program
 from graphexec.compiler.refs import read_refs
 from graphexec.compiler.simplify import simplify
 from graphexec.compiler.structure import structure
+from graphexec.compiler.variant_constants import decode_variant_constants
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 
@@ -29,7 +30,7 @@ def compile_function(
     A function that is `watched` keeps its TF1 control flow as it is wired.
     """
     function = function.pruned() if function.name else function  # A step comes pruned.
-    function = inline_calls(function, library)
+    function = decode_variant_constants(inline_calls(function, library))
     if fuse and not watched and (structured := structure(carry_arrays_in_flows(function))) is not function:
         function = inline_calls(structured, library)  # Calls after a Merge have become safe from dead values.
     function = collapse_frames(function)

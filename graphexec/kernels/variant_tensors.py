@@ -24,6 +24,11 @@ from graphexec.kernels.variables import variable_of
 variant_kernel = partial(kernel, priority=-0.5, traceable=False)
 
 
+@variant_kernel("Const", constraints={"dtype": [VARIANT]})
+def constant(*, value: Any) -> Any:
+    return value
+
+
 @variant_kernel("AddN", constraints={"T": [VARIANT]})
 def add_variants(terms: Sequence[Any]) -> Any:
     for term in terms:

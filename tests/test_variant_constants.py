@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.graph import dtypes, shapes, tensors
+from tests.graphs import Builder, Tensor
+
+# One unset item, at 0; float32; no greatest length.
+METADATA = bytes([1, 0, 1, *[0xFF] * 9, 1]) + shapes.to_proto((None,)).SerializeToString()
+
+
+def stacked_constant(type_name, metadata):
+    g = Builder()
+    node = g.node("list", "Const")
+    node.attr["dtype"].type = node.attr["value"].tensor.dtype = dtypes.to_enum(dtypes.VARIANT)
+    items = [tensors.to_proto(np.float32([1, 2]))]
+    node.attr["value"].tensor.variant_val.add(type_name=type_name, metadata=metadata, tensors=items)
+    g.TensorListStack(Tensor("list:0", "list", dtypes.VARIANT), -1, element_dtype="float32", name="rows")
+    return g
+
+
+def test_a_constant_can_hold_a_list():
+    with gx.Session(stacked_constant("tensorflow::TensorList", METADATA).load()) as session:
+        assert session.run_sync("rows").tolist() == [[0, 0], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("type_name", "metadata", "problem"),
+    [("tensorflow::TensorList", METADATA[:5], "cut off"), ("Other", b"", "'Other' cannot be decoded")],
+)
+def test_a_constant_that_cannot_be_decoded_is_refused(type_name, metadata, problem):
+    graph = stacked_constant(type_name, metadata).load()
+    with gx.Session(graph) as session, pytest.raises(gx.errors.OpError, match=problem):
+        session.run_sync("rows")
