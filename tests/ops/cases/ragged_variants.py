@@ -27,6 +27,12 @@ CASES = [
     decoded(ROWS, 2, input_rank=2),
     decoded(ROWS, 2, dtype="int32"),
     op.RaggedTensorToVariantGradient(encoded([OUTER], floats(3, 2)), OUTER, [3, 2], Tvalues="float32"),
+    op.RaggedTensorToVariantGradient(
+        op.StridedSliceGrad([3], [2], [3], [1], encoded([], floats(1, 2), False), shrink_axis_mask=1),
+        OUTER,
+        [3, 2],
+        Tvalues="float32",
+    ),
 ]
 
 
