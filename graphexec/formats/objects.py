@@ -89,7 +89,7 @@ class SavedObjects:
         message = (
             saved.function if saved.HasField("function") else saved.bare_concrete_function
         ).function_spec
-        spec = getattr(decode(message.fullargspec), "_asdict", dict)()
+        spec: dict[str, Any] = getattr(decode(message.fullargspec), "_asdict", dict)()
         if (names := spec.get("args")) is None:
             return Parameters(tuple(saved.bare_concrete_function.argument_keywords), {})
         defaults = dict(zip(reversed(names), reversed(spec.get("defaults") or ()), strict=False))

@@ -60,7 +60,7 @@ class PlannedOnDemand(Runnable):
     def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         """As `_resolve`, but return None where that would have to plan."""
 
-    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
         return await call.run(values, self._timeout)
 
