@@ -22,6 +22,7 @@ from graphexec.graph.attrs import PythonValue
 from graphexec.graph.dtypes import VARIANT
 from graphexec.runtime.lanes import BUDGET_SECONDS
 from graphexec.runtime.loops import cancel_and_wait
+from graphexec.runtime.mapping import check_concurrency
 
 Exceptions: TypeAlias = type[Exception] | tuple[type[Exception], ...]
 
@@ -51,11 +52,6 @@ def map(function: Body, items: Any, concurrency: Any = None) -> Any:
     else:
         columns = _in_order(scope, leaves, items)
     return form.build(iter(columns))
-
-
-def check_concurrency(concurrency: Any) -> None:
-    if concurrency is not None and not (isinstance(concurrency, int | np.integer) and concurrency > 0):
-        raise InvalidArgumentError(f"concurrency must be a positive integer or None, but is {concurrency!r}")
 
 
 def _each(scope: Scope, result: Any, items: Any, concurrency: Any) -> Any:

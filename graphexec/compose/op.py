@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypedDict, Unpack, overload
 
 from graphexec.compose.build import python_call
-from graphexec.compose.concurrent import Exceptions, check_concurrency, check_exceptions
+from graphexec.compose.concurrent import Exceptions, check_exceptions
 from graphexec.compose.scope import tracing
 from graphexec.errors import DeadlineExceededError, InvalidArgumentError
 from graphexec.framework.waiting import Slots
@@ -21,6 +21,7 @@ from graphexec.graph.node import Node
 from graphexec.runtime.call import Runnable
 from graphexec.runtime.events import begin_attempt
 from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.mapping import check_concurrency
 
 P = ParamSpec("P")
 

@@ -18,6 +18,7 @@ from graphexec.graph.node import Output
 from graphexec.runtime.events import Stream, Watch, all_but_constants
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import run_blocking
+from graphexec.runtime.mapping import Inputs, Results, map_in_order
 from graphexec.runtime.plan import Plan, Planner
 from graphexec.runtime.step import Step
 
@@ -169,6 +170,14 @@ class Runnable(ABC):
         """Run with `async with`, and read each node's result as it lands."""
         call, values = self._resolve(args, kwargs)
         return call.stream(values, self._timeout, self._watch)
+
+    def map(self, inputs: Inputs, *, concurrency: int | None = None, progress: bool = False) -> Results:
+        """Yield the result for each input, in order, to `async for`. A tuple is one call's arguments.
+
+        At most `concurrency` inputs, 16 by default, are read ahead of the results that were taken. A call's
+        error is raised in its turn. That, or closing the generator, cancels the calls that are running.
+        """
+        return map_in_order(self, inputs, concurrency, progress)
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run once, effects and all, and return once inputs of these shapes have been compiled for."""
