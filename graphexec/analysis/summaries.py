@@ -1,0 +1,188 @@
+"""What a value looked like, in a few numbers."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphexec.framework.variable import Variable
+from graphexec.graph import dtypes, shapes
+from graphexec.graph.dtypes import DType
+from graphexec.graph.tensors import Array
+
+BINS = 24
+IMAGE_SIDE = 64
+_MIN_IMAGE_SIDE = 8
+_PREVIEWED = 6
+# A value up to this size is kept, and described once at the end instead of on every turn.
+_KEPT_ELEMENTS = 4096
+
+
+class Histogram(NamedTuple):
+    """`counts[i]` finite values lie between `edges[i]` and `edges[i + 1]`."""
+
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The values that one output had.
+
+    `min`, `max`, `nans` and `infs` cover every run of the node, and the rest describes its last value.
+    The range, mean and histogram are of the finite numbers (complex ones by magnitude), or None.
+    """
+
+    dtype: str  # such as "float32"; for what is no tensor, the name of its Python type
+    shape: tuple[int, ...] | None  # None for what is no tensor
+    nbytes: int
+    preview: str  # the first few elements, or a short repr
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    nans: int = 0
+    infs: int = 0
+    shape_varies: bool = False
+    histogram: Histogram | None = field(default=None, repr=False)
+    # uint8[height,width] or uint8[height,width,3], at most IMAGE_SIDE a side
+    image: Array | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def type(self) -> str:
+        """As in "float32[8,64]"."""
+        return self.dtype if self.shape is None else self.dtype + shapes.describe(self.shape)
+
+    def __repr__(self) -> str:
+        is_range = self.min is not None and self.min != self.max
+        parts = [f"{self.type} {f'{self.min:.4g} to {self.max:.4g}' if is_range else self.preview}"]
+        parts += [f"{count:,} {noun}" for count, noun in ((self.nans, "NaN"), (self.infs, "inf")) if count]
+        return ", ".join(parts)
+
+
+def summarize(value: Any) -> Summary:
+    """Describe one value."""
+    tally = Tally()
+    tally.add(value)
+    return tally.summary()
+
+
+class Tally:
+    """Sums up any number of values in constant memory."""
+
+    def __init__(self) -> None:
+        self._low, self._high = math.inf, -math.inf
+        self._nans = self._infs = 0
+        self._shapes: set[tuple[int, ...] | None] = set()
+        self._last: Any = None
+
+    def add(self, value: Any) -> None:
+        value = contents(value)
+        is_tensor = isinstance(value, np.ndarray | np.generic)
+        if len(self._shapes) < 2:
+            self._shapes.add(value.shape if is_tensor else None)
+        if (numbers := as_numbers(value)) is not None and numbers.size:
+            self._count(numbers)
+        self._last = value.copy() if is_tensor and value.size <= _KEPT_ELEMENTS else _describe(value)
+
+    def _count(self, numbers: Array) -> None:
+        low, high = float(numbers.min()), float(numbers.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            self._nans += int(np.isnan(numbers).sum())
+            self._infs += int(np.isinf(numbers).sum())
+            finite = numbers[np.isfinite(numbers)]
+            low, high = float(finite.min(initial=np.inf)), float(finite.max(initial=-np.inf))
+        self._low, self._high = min(self._low, low), max(self._high, high)
+
+    def summary(self) -> Summary:
+        last = self._last if isinstance(self._last, Summary) else _describe(self._last)
+        last = replace(last, nans=self._nans, infs=self._infs, shape_varies=len(self._shapes) > 1)
+        return replace(last, min=self._low, max=self._high) if self._low <= self._high else last
+
+
+def contents(value: Any) -> Any:
+    """Return the tensor that a ref holds, or any other value as it is."""
+    if isinstance(value, Variable) and (held := value.value) is not None:
+        return held
+    return value
+
+
+def nbytes(value: Any) -> int:
+    if not isinstance(value, np.ndarray | np.generic):
+        return 0
+    if value.dtype == dtypes.STRING:
+        return sum(len(item) for item in value.flat if isinstance(item, bytes))
+    return value.nbytes
+
+
+def as_numbers(value: Any) -> Array | None:
+    """Return a value as real numbers of a type that NumPy computes with, or None if it has none."""
+    if not isinstance(value, np.ndarray | np.generic | float):
+        return None
+    array = np.asarray(value)
+    if not _is_numeric(array.dtype):
+        return None
+    if array.dtype.kind == "c":
+        return np.asarray(np.abs(array))
+    is_plain = array.dtype.kind in "iub" or array.dtype in (np.float32, np.float64)
+    return array if is_plain else array.astype(np.float32)
+
+
+@cache
+def _is_numeric(dtype: DType) -> bool:
+    return not dtype.names and dtype.name in dtypes.NAMES
+
+
+def _describe(value: Any) -> Summary:
+    if not isinstance(value, np.ndarray | np.generic):
+        return Summary(type(value).__name__, None, 0, reprlib.repr(value))
+    summary = Summary(dtypes.name_of(value.dtype), value.shape, nbytes(value), _preview(np.asarray(value)))
+    if (numbers := as_numbers(value)) is None or not (finite := numbers[np.isfinite(numbers)]).size:
+        return summary
+    with np.errstate(all="ignore"):
+        mean = float(finite.mean(dtype=np.float64))
+        return replace(summary, mean=mean, histogram=_histogram(finite), image=_image(numbers))
+
+
+def _preview(array: Array) -> str:
+    items = [
+        f"{item:.4g}" if isinstance(item, float | complex) else reprlib.repr(item)
+        for item in array.flat[:_PREVIEWED].tolist()
+    ]
+    return f"[{', '.join(items + ['...'] * (array.size > _PREVIEWED))}]" if array.ndim else items[0]
+
+
+def _histogram(finite: Array) -> Histogram:
+    low, high = float(finite.min()), float(finite.max())
+    if low == high:
+        return Histogram((low, high), (finite.size,))
+    counts = np.bincount(np.minimum(_scaled(finite, low, high) * BINS, BINS - 1).astype(np.intp), None, BINS)
+    edges = (low * (1 - at / BINS) + high * (at / BINS) for at in range(BINS + 1))
+    return Histogram(tuple(edges), tuple(counts.tolist()))
+
+
+def _scaled(numbers: Array, low: float, high: float) -> Array:
+    """Map a range to [0, 1]. Halving first keeps the widest range from overflowing."""
+    scaled: Array = (numbers.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    return scaled
+
+
+def _image(numbers: Array) -> Array | None:
+    """Show a matrix, a picture, or the first of a batch; many channels are shown by their mean."""
+    if numbers.ndim == 4 or (numbers.ndim == 3 and numbers.shape[2] not in (1, 3)):
+        numbers = numbers[0]
+    if numbers.ndim not in (2, 3) or min(numbers.shape[:2]) < _MIN_IMAGE_SIDE:
+        return None
+    step = math.ceil(max(numbers.shape[:2]) / IMAGE_SIDE)
+    pixels = numbers[::step, ::step].astype(np.float64)
+    if pixels.ndim == 3 and pixels.shape[2] != 3:
+        pixels = pixels.mean(axis=2)
+    if not (is_finite := np.isfinite(pixels)).any():
+        return None
+    low, high = pixels[is_finite].min(), pixels[is_finite].max()
+    levels: Array = np.rint(_scaled(np.where(is_finite, pixels, low), low, high) * 255)
+    return levels.astype(np.uint8)

@@ -1,0 +1,297 @@
+"""Run a step with a listener on every node, those inside functions and loops too.
+
+A tapped step has a plan of its own, in which nothing is folded, merged or compiled, so other runs pay
+nothing. Unlike a stream's reader, a listener is called in place, once the node's clock has stopped.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from graphexec.compiler.nesting import Nested
+from graphexec.compiler.passes import compile_function
+from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.python_calls import bind_python_calls
+from graphexec.errors import InvalidArgumentError
+from graphexec.framework import current
+from graphexec.framework.operation import Operation
+from graphexec.graph.attrs import FunctionRef
+from graphexec.graph.function import Function
+from graphexec.graph.node import Output
+from graphexec.runtime.call import Call, Runnable
+from graphexec.runtime.events import Frame, Watch
+from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.plan import Plan, Planner
+from graphexec.runtime.session import Fetches, Session
+from graphexec.runtime.step import Step
+
+
+class Place(NamedTuple):
+    """Where a function is running. `prefix` goes before its nodes' names, as "while/body/" does."""
+
+    path: tuple[Frame, ...] = ()
+    prefix: str = ""
+    function: str = ""
+    outer: Place | None = None
+
+
+class Ran(NamedTuple):
+    """One run of one node. `calls` counts the runs of each of its functions, by attr."""
+
+    operation: Operation
+    place: Place
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    start: float  # from the start of the step
+    end: float
+    seconds: float  # without the time that listeners took meanwhile
+    calls: dict[str, int]
+
+    @property
+    def name(self) -> str:
+        return self.place.prefix + self.operation.name
+
+
+class Listener:
+    """Hears of a tapped run, from one thread at a time."""
+
+    def given(self, place: Place, tensor: Output, value: Any) -> None:
+        """The step was fed a value, or a function was passed one."""
+
+    def ran(self, ran: Ran) -> None:
+        """A node has finished."""
+
+    def failed(self, ran: Ran, error: BaseException) -> None:
+        """A node raised, or was cancelled. The error goes on to whoever called it."""
+
+
+class Request(NamedTuple):
+    """A step, with the values of its feeds."""
+
+    call: Call
+    values: Sequence[Any]
+    timeout: float | None
+
+    @classmethod
+    def of(cls, target: Session | Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -> Request:
+        """A session takes the arguments of its `run`, and anything else its own."""
+        if isinstance(target, Session):
+            return cls._of_session(target, *args, **kwargs)
+        if not isinstance(target, Runnable):
+            raise InvalidArgumentError(
+                "expected a Session, a bound step, a signature or a gx.function, "
+                f"but got {type(target).__name__}"
+            )
+        return cls(*target._resolve(args, kwargs), target._timeout)
+
+    @classmethod
+    async def planned(
+        cls, target: Session | Runnable, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Request:
+        """As `of`, off the event loop."""
+        return await on_worker(lambda: cls.of(target, args, kwargs), polls=False)
+
+    @classmethod
+    def _of_session(
+        cls,
+        session: Session,
+        fetches: Fetches = (),
+        feeds: Any = None,
+        *,
+        targets: Iterable[str] = (),
+        timeout: float | None = None,
+    ) -> Request:
+        feeds = {} if feeds is None else feeds
+        if not hasattr(feeds, "values"):
+            raise InvalidArgumentError(f"feeds are a dict from names to values, not {type(feeds).__name__}")
+        return cls(session._call(fetches, feeds, targets), list(feeds.values()), timeout)
+
+
+_place: ContextVar[Place] = ContextVar("place")
+
+
+class _Overhead(threading.local):
+    """The time that this thread has spent in listeners."""
+
+    seconds = 0.0
+
+
+class Tap:
+    """Plans a step for one listener. `around` may replace each operation first."""
+
+    def __init__(
+        self, request: Request, listener: Listener, around: Callable[[Operation], Operation] | None = None
+    ) -> None:
+        self._request, self._listener, self._around = request, listener, around
+        self._library = request.call.planner.graph.library
+        self._lock, self._overhead = threading.Lock(), _Overhead()
+        self.start = self.seconds = 0.0
+
+    async def run(self) -> Any:
+        """Run the step, and return what it returns."""
+        call, values, timeout = self._request
+        plan = await on_worker(lambda: _TappedPlanner(call.planner, self._tapped).plan_step(call.step))
+        token = _place.set(Place())
+        try:
+            for spec, value in zip(call.feeds, call._inputs(values), strict=True):
+                self._listener.given(Place(), Output.parse(spec.name), value)
+            self.start = time.perf_counter()
+            return await call._run(plan, values, Step(call.host, timeout))
+        finally:
+            self.seconds = time.perf_counter() - self.start
+            _place.reset(token)
+
+    def _tapped(self, program: Program) -> Program:
+        program = bind_python_calls(program)
+        return program.with_operations(map(self._reporting, program.operations))
+
+    def _reporting(self, bare: Operation) -> Operation:
+        def prepared(calls: dict[str, int]) -> Operation:
+            operation = self._counting(bare, calls) if bare.callees else bare
+            return self._around(operation) if self._around else operation
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            calls: dict[str, int] = {}
+            operation = prepared(calls)
+            earlier, start = self._overhead.seconds, time.perf_counter()
+            try:
+                outputs = operation.call(inputs)
+            except Exception as error:
+                self._report(bare, inputs, error, start, calls)
+                raise
+            self._report(bare, inputs, outputs, start, calls, self._overhead.seconds - earlier)
+            return outputs
+
+        async def run_async(*inputs: Any) -> Sequence[Any]:
+            calls: dict[str, int] = {}
+            operation = prepared(calls)
+            start = time.perf_counter()
+            try:
+                outputs = await operation.call_async(inputs)
+            except BaseException as error:
+                self._report(bare, inputs, error, start, calls)
+                raise
+            self._report(bare, inputs, outputs, start, calls)
+            return outputs
+
+        return bare.running(run_async if bare.awaits else run, effect=current.Effect.WRITES, traceable=False)
+
+    def _report(
+        self,
+        operation: Operation,
+        inputs: Sequence[Any],
+        outcome: Sequence[Any] | BaseException,
+        start: float,
+        calls: dict[str, int],
+        overhead: float = 0.0,
+    ) -> None:
+        end = time.perf_counter()
+        outputs = () if isinstance(outcome, BaseException) else outcome
+        times = start - self.start, end - self.start, end - start - overhead
+        ran = Ran(operation, _place.get(), inputs, outputs, *times, calls)
+        if isinstance(outcome, BaseException):
+            self._tell(self._listener.failed, ran, outcome)
+        else:
+            self._tell(self._listener.ran, ran)
+
+    def _tell(self, method: Callable[..., None], *news: Any) -> None:
+        start = time.perf_counter()
+        with self._lock:
+            method(*news)
+        self._overhead.seconds += time.perf_counter() - start
+
+    def _counting(self, operation: Operation, calls: dict[str, int]) -> Operation:
+        """Give a control-flow operation functions that count their runs, and say where they are."""
+
+        def counted(value: Any, reference: Any, label: str) -> Any:
+            if isinstance(value, tuple):
+                pairs = enumerate(zip(value, reference, strict=True))
+                return tuple(counted(*pair, f"{label}[{index}]") for index, pair in pairs)
+            calls[label] = 0
+            return _Counted(self, value, self._library.instantiate(reference), operation.name, label, calls)
+
+        keywords = dict(operation.keywords)
+        for name, value in keywords.items():
+            if any(item in operation.callees for item in _plans_in(value)):
+                keywords[name] = counted(value, operation.node.attrs[name], name)
+        return replace(operation, keywords=keywords)
+
+
+def _plans_in(value: Any) -> list[Plan]:
+    return [item for item in (value if isinstance(value, tuple) else [value]) if isinstance(item, Plan)]
+
+
+class _Counted:
+    def __init__(
+        self, tap: Tap, plan: Plan, function: Function, node: str, label: str, calls: dict[str, int]
+    ) -> None:
+        self._tap, self._plan, self._function = tap, plan, function
+        self._node, self._label, self._calls = node, label, calls
+        self._turns = itertools.count()
+        self._outer = _place.get()
+        self._prefix = self._choose_prefix()
+
+    def _choose_prefix(self) -> str:
+        if isinstance(self._function, Nested):  # The nodes of a TF1 loop have their names in the graph.
+            return self._outer.prefix
+        place: Place | None = self._outer
+        while self._plan.recursive and place is not None:  # Every depth of a recursion shares one name.
+            if place.function == self._function.name:
+                return place.prefix
+            place = place.outer
+        return f"{self._outer.prefix}{self._node}/{self._label}/"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plan, name)
+
+    @contextmanager
+    def _entered(self, inputs: Sequence[Any]) -> Iterator[None]:
+        frame, outer = Frame(self._node, self._label, next(self._turns)), self._outer
+        is_nested = isinstance(self._function, Nested)
+        function = outer.function if is_nested else self._function.name
+        place = Place((*outer.path, frame), self._prefix, function, outer)
+        self._calls[self._label] += 1
+        if not is_nested:
+            for node, value in zip(self._function.arguments, inputs, strict=True):
+                self._tap._tell(self._tap._listener.given, place, Output(node.name), value)
+        token = _place.set(place)
+        try:
+            yield
+        finally:
+            _place.reset(token)
+
+    def sync(self, *inputs: Any) -> Sequence[Any]:
+        with self._entered(inputs):
+            return self._plan.sync(*inputs)
+
+    async def __call__(self, *inputs: Any) -> Sequence[Any]:
+        with self._entered(inputs):
+            return await self._plan(*inputs)
+
+
+class _TappedPlanner(Planner):
+    """Shares a session's kernels, and none of its plans. TF1 control flow stays as it is wired."""
+
+    def __init__(self, planner: Planner, tapped: Callable[[Program], Program]) -> None:
+        vars(self).update(vars(planner), _functions={})
+        self._tapped = tapped
+
+    def _plan(
+        self, reference: FunctionRef | Function, plans: dict[Function, Plan], watch: Watch | None
+    ) -> Plan:
+        library = self.graph.library
+        if (function := library.instantiate(reference)) in plans:
+            return super()._plan(function, plans, watch)
+        plan = plans[function] = Plan(function, self.graph.result_dtypes(function))
+        kernels = self._kernels[function.name and function]
+        binder = Binder(lambda callee: self._plan(callee, plans, watch), kernels, self.graph.producer)
+        fuse = self.host.options.fuse
+        plan.finish(compile_function(function, library, binder, self._tapped, fuse, watched=True), self.host)
+        return plan

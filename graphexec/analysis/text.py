@@ -1,0 +1,38 @@
+"""Plain text for the reprs of results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+MAX_ROWS = 20
+
+
+def printable(text: str) -> str:
+    """A name comes from a file, and must not steer a terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} GB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def table(rows: Sequence[Sequence[str]], limit: int = MAX_ROWS) -> list[str]:
+    """Return indented lines with the columns aligned, and a last one that counts the rows left out."""
+    shown = [list(map(printable, row)) for row in rows[:limit]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    return lines + [f"  ... and {len(rows) - limit:,} more"] * (len(rows) > limit)
