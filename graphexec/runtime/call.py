@@ -18,7 +18,7 @@ from graphexec.graph.node import Output
 from graphexec.runtime.events import Stream, Watch, all_but_constants
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import run_blocking
-from graphexec.runtime.mapping import Inputs, Results, map_in_order
+from graphexec.runtime.mapping import DEFAULT_CONCURRENCY, Inputs, Results, map_in_order
 from graphexec.runtime.plan import Plan, Planner
 from graphexec.runtime.step import Step
 
@@ -135,6 +135,7 @@ class Runnable(ABC):
 
     _timeout: float | None = None
     _watch: Watch | None = None
+    _concurrency = DEFAULT_CONCURRENCY  # of `map`
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """A subclass's own `__call__` says how it runs. In a trace it must still become a node."""
@@ -177,7 +178,7 @@ class Runnable(ABC):
         At most `concurrency` inputs, 16 by default, are read ahead of the results that were taken. A call's
         error is raised in its turn. That, or closing the generator, cancels the calls that are running.
         """
-        return map_in_order(self, inputs, concurrency, progress)
+        return map_in_order(self, inputs, self._concurrency if concurrency is None else concurrency, progress)
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run once, effects and all, and return once inputs of these shapes have been compiled for."""

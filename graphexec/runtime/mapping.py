@@ -32,13 +32,13 @@ def check_concurrency(concurrency: Any) -> None:
         raise InvalidArgumentError(f"concurrency must be a positive integer or None, but is {concurrency!r}")
 
 
-def map_in_order(run: Run, inputs: Inputs, concurrency: int | None, progress: bool) -> Results:
+def map_in_order(run: Run, inputs: Inputs, concurrency: int, progress: bool) -> Results:
     check_concurrency(concurrency)
     if isinstance(inputs, Mapping | str | bytes) or not isinstance(inputs, Iterable | AsyncIterable):
         raise InvalidArgumentError(
             f"map takes an iterable with an item for each call, such as a list, not {type(inputs).__name__}"
         )
-    return _results(_Window(run, concurrency or DEFAULT_CONCURRENCY), inputs, progress)
+    return _results(_Window(run, concurrency), inputs, progress)
 
 
 async def _results(window: _Window, inputs: Inputs, progress: bool) -> Results:
