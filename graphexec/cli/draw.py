@@ -1,0 +1,48 @@
+"""`graphexec draw`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from graphexec.cli.options import Flag, Repeated
+from graphexec.formats.load import load
+from graphexec.views import drawing
+
+
+def draw(
+    path: Path,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    function: str | None = None,
+    depth: int | None = None,
+    tag: Repeated = (),
+    allow_files: Flag = False,
+) -> None:
+    """Draw a model as SVG, or as one HTML file in which to explore it offline.
+
+    Parameters
+    ----------
+    path
+        A SavedModel, a MetaGraph or a GraphDef.
+    output
+        A file whose name ends in .svg or .html. Without one, SVG is printed.
+    function
+        Draw this function of the graph's library alone.
+    depth
+        How many levels of scopes and functions to open. By default, as many as stay readable.
+    tag
+        A tag of the SavedModel's graph to use, once for each.
+    allow_files
+        Follow the model's links out of its folder.
+    """
+    picture = drawing.draw(
+        load(path, tags=tag or None, allow_files=allow_files), function=function, depth=depth
+    )
+    if output is None:
+        print(picture.svg().encode("ascii", "xmlcharrefreplace").decode())
+    else:
+        picture.save(output)

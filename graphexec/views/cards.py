@@ -1,0 +1,140 @@
+"""What is written on the box of a node or a scope, and which colour it has."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from graphexec.analysis.text import counted
+from graphexec.errors import OpError
+from graphexec.graph import dtypes, shapes
+from graphexec.graph.graph import PLACEHOLDERS
+from graphexec.views import words
+from graphexec.views.markup import Markup, printable
+from graphexec.views.outline import CONSTANTS, VARIABLES, Item, Leaf
+
+# The first that matches the start of an op's name wins. Any other op is "math".
+_FAMILIES = {
+    "input": r"Placeholder|_Arg",
+    "control": r"(Stateless)?(If|While|Case)$|For$|PyMap|PyCatch"
+    r"|(Ref)?(Switch|Merge|Enter|Exit|NextIter)|LoopCond",
+    "python": r"Py",
+    "layer": r".*(Conv[23]D|Conv2d|MatMul|Einsum|LSTM|GRU|RNN)",
+    "activation": r".*(Relu|Softmax|Pool|Norm|LRN)|Sigmoid|Tanh|Elu|Selu|Soft",
+    "state": r".*(Variable|Table|Queue|TensorList|TensorArray|Random)|Var|Assign|Resource|Save|Restore",
+    "plumbing": r".*(Const|Call|Slice|Shape|Pad)|Identity|NoOp|Reshape|Transpose|Cast|Concat|Split"
+    r"|Pack|Unpack|Squeeze|ExpandDims|Fill|Tile|Range|Size|Rank|Gather",
+}
+_RANKED = ("control", "layer", "python", "activation", "state", "math", "input", "plumbing")
+_GENERATED = re.compile(r"(.+)_line(\d+)(_\d+)?")
+_MOST_CHIPS = 3
+
+
+class Card(NamedTuple):
+    family: str
+    title: str
+    note: str = ""
+    held: str = ""  # the constants and variables that are tucked into it
+
+
+class Mark(NamedTuple):
+    """What is known of an item beyond its graph. `state` is a class of the picture's style sheet."""
+
+    state: str = ""
+    badge: str = ""
+
+
+class Overlay:
+    """What a run or a comparison adds to a picture. This one adds nothing."""
+
+    caption = ""
+
+    def mark(self, item: Item) -> Mark:
+        return Mark()
+
+    def edge_label(self, source: Leaf, port: int) -> str:
+        return ""
+
+    def details(self, leaf: Leaf) -> Markup:
+        return Markup()
+
+    def points_of_interest(self) -> list[Item]:
+        """Return what must show from the start."""
+        return []
+
+
+def card(item: Item) -> Card:
+    family, title, note, held = _node_card(item) if isinstance(item, Leaf) else _scope_card(item)
+    return Card(family, printable(title, 34), printable(note, 34), printable(held, 40))
+
+
+def family_of(leaf: Leaf) -> str:
+    op = leaf.node.op
+    if op == "PyCall" and "_reports" not in leaf.node.attrs:
+        return "plumbing"
+    return next((name for name, pattern in _FAMILIES.items() if re.match(pattern, op)), "math")
+
+
+def _node_card(leaf: Leaf) -> Card:
+    node, family = leaf.node, family_of(leaf)
+    if family == "input":
+        return Card(family, _input_name(leaf), _input_type(leaf))
+    if node.op == "PyCall":  # Its name says more than its op.
+        glue = _GENERATED.fullmatch(leaf.label) if family == "plumbing" else None
+        return Card(family, glue[1] if glue else leaf.label, f"line {glue[2]}" if glue else "", _chips(leaf))
+    title = node.op.removeprefix("Py").removeprefix("Stateless") if family == "control" else node.op
+    title = "Call" if node.op.endswith("PartitionedCall") else title
+    if leaf.is_a_call:
+        return Card("control", title, leaf.children[0].name.removeprefix("__inference_"))
+    name = re.sub(rf"(^|/){re.escape(title)}(_\d+)?$", "", leaf.label, flags=re.IGNORECASE)
+    if (generated := _GENERATED.fullmatch(name)) and generated[1] == node.op:
+        name = f"line {generated[2]}"
+    held = _tucked(leaf) if node.op in CONSTANTS else "" if leaf.children else _chips(leaf)
+    return Card(family, title, name, held)
+
+
+def _scope_card(scope: Item) -> Card:
+    leaves = list(scope.leaves())
+    family = min(map(family_of, leaves), key=_RANKED.index)
+    ops = Counter(leaf.node.op for leaf in leaves if family_of(leaf) == family)
+    return Card(family, scope.label, f"{ops.most_common(1)[0][0]}, {counted(len(leaves), 'node')}")
+
+
+def _input_name(leaf: Leaf) -> str:
+    """What a composed body closes over goes by the name that it has outside."""
+    while re.fullmatch(r"captured(_\d+)?", leaf.node.name) and (origin := leaf.origin):
+        leaf = origin[0]
+    return printable(_GENERATED.sub(r"\1", leaf.label), 20 if leaf.body.caller else None)
+
+
+def _input_type(leaf: Leaf) -> str:
+    with suppress(OpError, KeyError):
+        if leaf.node.op in PLACEHOLDERS:
+            spec = leaf.outline.graph.spec(leaf.node)
+            dtype, shape = spec.dtype, "" if spec.shape is None else shapes.describe(spec.shape)
+        else:
+            dtype, shape = leaf.node.attrs["T"], ""
+        return "" if dtype == dtypes.VARIANT else dtypes.name_of(dtype) + shape
+    return ""
+
+
+def _chips(leaf: Leaf) -> str:
+    """List the constants and variables that it reads."""
+    sources = (leaf.body.nodes.get(tensor.node) for tensor in leaf.node.inputs)
+    chips = [_tucked(source) for source in sources if source and source.is_tucked]
+    return " · ".join(chips[:_MOST_CHIPS]) + " …" * (len(chips) > _MOST_CHIPS)
+
+
+def _tucked(leaf: Leaf) -> str:
+    """Describe a constant or a variable, following reads and arguments back to it."""
+    while (origin := leaf.origin) and origin[0].is_tucked:
+        leaf = origin[0]
+    node = leaf.node
+    if node.op in CONSTANTS:
+        return words.attr(node, "value" if "value" in node.attrs else "_python", most=4)
+    with suppress(OpError, KeyError, TypeError):
+        if node.op in VARIABLES and node.attrs["shape"] is not None:
+            return f"var{shapes.describe(node.attrs['shape'])}"
+    return "var" if node.op in VARIABLES else "resource"

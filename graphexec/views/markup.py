@@ -1,0 +1,66 @@
+"""HTML and SVG in which every string is text, unless `tag` made it."""
+
+from __future__ import annotations
+
+import html
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+_VOID = ("img", "meta")
+
+
+class Markup(str):
+    """Finished markup, which is not escaped again."""
+
+
+def printable(text: str, most: int | None = None) -> str:
+    """Spell out control characters, which XML forbids and terminals obey, and drop the middle if too long."""
+    if most is not None and len(text) > most:
+        text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def join(content: Any) -> Markup:
+    """Escape strings and numbers, keep Markup, skip None, and do the same for each item of an iterable."""
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str) or not isinstance(content, Iterable):
+        return Markup("" if content is None else html.escape(printable(str(content))))
+    return Markup("".join(map(join, content)))
+
+
+def tag(name: str, /, *content: Any, **attributes: Any) -> Markup:
+    """`tag("a", "text", class_="b", data_id=1)` is `<a class="b" data-id="1">text</a>`."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{join(round(value, 1) if type(value) is float else value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{written}>" + ("" if name in _VOID else f"{join(content)}</{name}>"))
+
+
+def table(rows: Iterable[Iterable[Any]], head: Iterable[str] = (), right: Iterable[int] = ()) -> Markup:
+    """`right` lists the columns that hold numbers."""
+    numeric = set(right)
+
+    def row(kind: str, cells: Iterable[Any]) -> Markup:
+        styles = ("text-align:left", "text-align:right")
+        return tag("tr", (tag(kind, cell, style=styles[at in numeric]) for at, cell in enumerate(cells)))
+
+    return tag(
+        "table", tag("thead", row("th", head)) if head else None, tag("tbody", (row("td", r) for r in rows))
+    )
+
+
+def width(text: str, size: float) -> float:
+    """Estimate a line's width in a sans-serif font. The reader's fonts are not known, so this errs wide."""
+    return size * sum(map(_ems, printable(text)))
+
+
+def _ems(char: str) -> float:
+    if char in "iljtfrI.,:;/|![]()' ":
+        return 0.37
+    if char in "mwMW…%@" or unicodedata.east_asian_width(char) in "WF":
+        return 1.0
+    return 0.72 if char.isupper() else 0.61

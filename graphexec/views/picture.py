@@ -1,0 +1,245 @@
+"""An outline as SVG.
+
+A function is laid out alone, and is then one box of its caller's layout. Scopes are clusters inside a
+layout, so that edges reach the very node that they feed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from graphexec.analysis.text import counted
+from graphexec.views.cards import Card, Mark, Overlay, card
+from graphexec.views.layout import CLUSTER_HEADER, Box, Link, Shape, lay_out
+from graphexec.views.markup import Markup, join, printable, tag, width
+from graphexec.views.outline import Body, Item, Leaf, Scope
+
+_TITLE, _NOTE, _LINE = 12, 10, 13  # two font sizes, and the height of a line of notes
+_PAD, _MARGIN = 10, 14
+_MOST_EDGES = 300  # in one layout, since dot's time grows much faster than their number
+_MOST_SPAN = 4000  # and so it does with the ranks that they cross
+
+
+class Drawing(NamedTuple):
+    markup: Markup
+    width: float
+    height: float
+
+    def at(self, x: float, y: float) -> Markup:
+        return tag("g", self.markup, transform=f"translate({x:.1f} {y:.1f})")
+
+
+@dataclass
+class _Edge:
+    """All the edges between two boxes."""
+
+    label: str = ""
+    is_data: bool = False
+
+
+@cache
+def asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def picture(top: Item, unfolded: Set[int], overlay: Overlay) -> str:
+    """Draw what an item holds, as an SVG document that needs nothing else."""
+    painter = _Painter(unfolded, overlay)
+    drawing = painter.functions(top) if isinstance(top, Leaf) else painter.group(top)
+    notes = [overlay.caption, "an empty graph" * (not top.children)]
+    notes.append(f"{counted(painter.left_out, 'long edge')} not drawn" * bool(painter.left_out))
+    caption = " · ".join(filter(None, notes))
+    across = max(drawing.width, width(caption, _NOTE))
+    full_width = math.ceil(across + 2 * _MARGIN)
+    full_height = math.ceil(drawing.height + 2 * _MARGIN + 20 * bool(caption))
+    return tag(
+        "svg",
+        tag("style", Markup(asset("picture.css").replace(">", "&gt;"))),
+        tag("rect", class_="paper", width=full_width, height=full_height, rx=8),
+        drawing.at((full_width - drawing.width) / 2, _MARGIN),
+        _text("note", caption, full_width / 2, full_height - _MARGIN, "middle"),
+        xmlns="http://www.w3.org/2000/svg",
+        class_="gx",
+        width=full_width,
+        height=full_height,
+        viewBox=f"0 0 {full_width} {full_height}",
+    )
+
+
+class _Painter:
+    def __init__(self, unfolded: Set[int], overlay: Overlay) -> None:
+        self.unfolded, self.overlay, self.left_out = unfolded, overlay, 0
+
+    def group(self, top: Item) -> Drawing:
+        """Draw the members of a body or a scope, and the edges among them."""
+        boxes: dict[Item, tuple[Shape, Drawing]] = {}
+        clusters: dict[Item, Shape] = {}
+
+        def shape_of(item: Item) -> Shape:
+            if isinstance(item, Scope) and item.id in self.unfolded:
+                clusters[item] = shape = Shape(width(card(item).title, _NOTE) + 4, 0)
+                shape.members = list(map(shape_of, item.children))
+                return shape
+            drawing = self._caller(item) if item.id in self.unfolded and item.children else self._box(item)
+            boxes[item] = Shape(drawing.width, drawing.height), drawing
+            return boxes[item][0]
+
+        shapes = list(map(shape_of, top.children))
+        edges = self._edges(list(boxes))
+        links = [
+            Link(boxes[tail][0], boxes[head][0], width(edge.label, _NOTE + 1), 1 + 3 * edge.is_data)
+            for (tail, head), edge in edges.items()
+        ]
+        size = lay_out(shapes, links)
+        layers = (
+            (self._cluster(item, shape.box) for item, shape in clusters.items()),
+            map(_wire, links, edges.values()),
+            (drawing.at(shape.box.x, shape.box.y) for shape, drawing in boxes.values()),
+        )
+        return Drawing(join(layers), *size)
+
+    def functions(self, caller: Leaf) -> Drawing:
+        """Draw a node's functions side by side. A lone one needs no frame."""
+        if len(caller.children) == 1:
+            return self.group(caller.children[0])
+        panels = [
+            self._panel(body) if body.id in self.unfolded else self._box(body) for body in caller.children
+        ]
+        placed, x = [], 0.0
+        for panel in panels:
+            placed.append(panel.at(x, 0))
+            x += panel.width + _PAD
+        return Drawing(join(placed), x - _PAD, max(panel.height for panel in panels))
+
+    def _edges(self, boxes: list[Item]) -> dict[tuple[Item, Item], _Edge]:
+        holder = {leaf: box for box in boxes for leaf in box.leaves()}
+        edges: dict[tuple[Item, Item], _Edge] = {}
+        for leaf, head in holder.items():
+            for source, port in _drawn_sources(leaf):
+                if (tail := holder.get(source, head)) is not head:
+                    edge = edges.setdefault((tail, head), _Edge())
+                    if port is not None and not edge.is_data:
+                        edge.label, edge.is_data = printable(self.overlay.edge_label(source, port), 28), True
+        kept = _shortest(list(edges), boxes)
+        self.left_out += len(edges) - len(kept)
+        return {ends: edge for ends, edge in edges.items() if ends in kept}
+
+    def _box(self, item: Item) -> Drawing:
+        face, mark = card(item), self.overlay.mark(item)
+        rows = [row for row in (("note", face.note), ("held", face.held), ("badge", mark.badge)) if row[1]]
+        title = face.title + "  +" * bool(item.children)
+        across = max(44, width(title, _TITLE), *(width(line, _NOTE) for _, line in rows)) + 2 * _PAD
+        down = 26 + _LINE * len(rows)
+        radius = 13 if face.family == "input" and isinstance(item, Leaf) else 6
+        content = (
+            tag("g", _frame(Box(3, 3, across, down), radius), opacity=0.6) if item.children else None,
+            _frame(Box(0, 0, across, down), radius),
+            _text("title", title, across / 2, 17, "middle"),
+            (
+                _text(kind, line, across / 2, 30 + _LINE * at, "middle")
+                for at, (kind, line) in enumerate(rows)
+            ),
+        )
+        return Drawing(_item(item, face, mark, "folded" * bool(item.children), content), across, down)
+
+    def _caller(self, item: Item) -> Drawing:
+        assert isinstance(item, Leaf)
+        return self._framed(item, card(item), self.functions(item))
+
+    def _panel(self, body: Body) -> Drawing:
+        return self._framed(body, Card("plumbing", body.label), self.group(body))
+
+    def _framed(self, item: Item, face: Card, inner: Drawing) -> Drawing:
+        mark, note = self.overlay.mark(item), face.note
+        face = face._replace(family="plumbing") if face.title == "Call" else face
+        title_end = _PAD + width(face.title, _TITLE) + 6
+        across = max(inner.width + 2 * _PAD, title_end + width(note + mark.badge, _NOTE) + 2 * _PAD)
+        down = inner.height + 28 + _PAD
+        content = (
+            _frame(Box(0, 0, across, down), 9),
+            _text("title", face.title, _PAD, 18),
+            _text("note", note, title_end, 18),
+            _text("badge", mark.badge, across - _PAD, 18, "end"),
+            inner.at((across - inner.width) / 2, 28),
+        )
+        return Drawing(_item(item, face, mark, "open", content), across, down)
+
+    def _cluster(self, scope: Item, box: Box) -> Markup:
+        face = card(scope)
+        label = _text("note", face.title, box.x + 9, box.y + CLUSTER_HEADER - 8)
+        return _item(scope, face._replace(family="plumbing"), Mark(), "open", (_frame(box, 9, False), label))
+
+
+def _drawn_sources(leaf: Leaf) -> Iterator[tuple[Leaf, int | None]]:
+    """Yield what feeds a node with its port, and what it only waits for with None."""
+    body, node = leaf.body, leaf.node
+    awaited = () if leaf.is_a_return else node.control_inputs
+    for name, port in (*node.inputs, *((name, None) for name in awaited)):
+        if name in body.nodes and (name in body.upkeep) == (node.name in body.upkeep):
+            yield body.nodes[name], port
+
+
+def _shortest(edges: list[tuple[Item, Item]], boxes: list[Item]) -> set[tuple[Item, Item]]:
+    """Choose as many edges as can be laid out quickly, those between near neighbours first."""
+    place = {box: at for at, box in enumerate(boxes)}
+    rank = dict.fromkeys(boxes, 0)
+    for tail, head in sorted(edges, key=lambda edge: place[edge[1]]):
+        rank[head] = max(rank[head], rank[tail] + 1)
+    kept, total = set(), 0
+    for edge in sorted(edges, key=lambda edge: abs(rank[edge[1]] - rank[edge[0]]))[
+        : _MOST_EDGES + len(boxes)
+    ]:
+        if (total := total + abs(rank[edge[1]] - rank[edge[0]])) <= _MOST_SPAN:
+            kept.add(edge)
+    return kept
+
+
+def _item(item: Item, face: Card, mark: Mark, fold: str, content: Any) -> Markup:
+    is_leaf = isinstance(item, Leaf)
+    is_result = isinstance(item, Leaf) and item.node.name in item.body.results and fold != "open"
+    classes = ("item", face.family, mark.state, fold, "result" * is_result)
+    name = item.node.name if isinstance(item, Leaf) else item.label
+    return tag(
+        "g",
+        tag("title", printable(name, 300)) if is_leaf or fold == "folded" else None,
+        content,
+        class_=" ".join(filter(None, classes)),
+        data_id=item.id,
+    )
+
+
+def _frame(box: Box, radius: float, is_opaque: bool = True) -> Markup:
+    place = {key: float(value) for key, value in box._asdict().items()}
+    return join(tag("rect", class_=kind, rx=radius, **place) for kind in ("paper",) * is_opaque + ("tint",))
+
+
+def _text(kind: str, text: str, x: float, y: float, anchor: str | None = None) -> Markup:
+    return tag("text", text, class_=kind, x=x, y=y, text_anchor=anchor) if text else Markup()
+
+
+def _wire(link: Link, edge: _Edge) -> Markup:
+    if not link.curve:
+        return Markup()
+    start, *controls, tip = (complex(*point) for point in link.curve)
+    side = (tip - controls[-1]) * 0.45j
+
+    def written(*points: complex) -> str:
+        return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)
+
+    x, y = link.label_at
+    return join(
+        [
+            tag(
+                "path",
+                class_="wire" + " order" * (not edge.is_data),
+                d=f"M{written(start)}C{written(*controls)}",
+            ),
+            tag("polygon", class_="arrow", points=written(tip, controls[-1] + side, controls[-1] - side)),
+            _text("note", edge.label, x - link.label_width / 2 + 4, y + 3),
+        ]
+    )

@@ -1,0 +1,98 @@
+"""A profile as HTML: a timeline of which nodes overlapped, and the slowest ops and nodes."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Sequence
+
+from graphexec.analysis import Cost, Profile, Span, text
+from graphexec.views.markup import Markup, join, printable, table, tag, width
+from graphexec.views.picture import asset
+
+_WIDTH, _LANE, _MARGIN, _AXIS = 760, 20, 12, 22
+_MOST_LANES = 24
+_TICKS = 5
+_TOP = 8
+
+
+def profile_view(profile: Profile) -> Markup:
+    total = sum(cost.seconds for cost in profile.ops)
+    source = "data:image/svg+xml;base64," + base64.b64encode(timeline(profile).encode()).decode()
+    summary = f"The run took {text.duration(profile.seconds)}, and its nodes {text.duration(total)} in all."
+    tables = (
+        _costs("op", profile.ops, total),
+        _costs("node", [c for c in profile.nodes if not c.encloses], total),
+    )
+    return join(
+        [
+            tag("p", summary),
+            tag(
+                "img", src=source, alt="timeline"
+            ),  # A notebook strips inline SVG from HTML that it distrusts.
+            tag("div", (tag("div", each) for each in tables), style="display:flex;flex-wrap:wrap;gap:0 2em"),
+        ]
+    )
+
+
+def _costs(noun: str, costs: Sequence[Cost], total: float) -> Markup:
+    rows = (
+        (
+            printable(c.name, 48),
+            f"{c.runs:,}",
+            text.duration(c.seconds),
+            f"{c.seconds / (total or 1):.0%}",
+            text.size(c.nbytes),
+        )
+        for c in costs[:_TOP]
+    )
+    return table(rows, (noun, "runs", "time", "share", "output"), right=range(1, 5))
+
+
+def timeline(profile: Profile) -> str:
+    """Draw each run of a node as a bar. Bars that lie above one another ran at once."""
+    end = max((span.end for span in profile.spans), default=0) or 1e-6
+    lanes = max((span.lane + 1 for span in profile.spans), default=0)
+    bottom = _AXIS + _MARGIN + min(lanes, _MOST_LANES) * _LANE
+    notes = ["orange awaits, blue computes, purple holds other nodes"]
+    notes += [f"{lanes - _MOST_LANES:,} more lanes"] * (lanes > _MOST_LANES)
+    notes += [f"{profile.dropped:,} later runs are not drawn"] * bool(profile.dropped)
+    size = {"width": _WIDTH + 2 * _MARGIN, "height": bottom + 26}
+    return tag(
+        "svg",
+        tag("style", asset("picture.css").split("\n")),
+        tag("rect", class_="paper", rx=8, **size),
+        (_tick(at, end, bottom) for at in range(_TICKS + 1)),
+        _bars(profile.spans, _WIDTH / end),
+        tag("text", " · ".join(notes), class_="note", x=_MARGIN, y=bottom + 16),
+        xmlns="http://www.w3.org/2000/svg",
+        class_="gx",
+        viewBox="0 0 {width} {height}".format_map(size),
+        **size,
+    )
+
+
+def _tick(at: int, end: float, bottom: int) -> Markup:
+    x, anchor = _MARGIN + _WIDTH * at / _TICKS, {0: "start", _TICKS: "end"}.get(at, "middle")
+    label = tag(
+        "text", text.duration(end * at / _TICKS) if at else 0, class_="note", x=x, y=_AXIS, text_anchor=anchor
+    )
+    return join([label, tag("path", class_="wire", opacity=0.3, d=f"M{x:.1f} {_AXIS + 5}V{bottom}")])
+
+
+def _bars(spans: Sequence[Span], scale: float) -> Iterator[Markup]:
+    """A span that ends within a pixel already drawn is skipped, so the picture's size is bounded."""
+    drawn_to = [0.0] * _MOST_LANES
+    for span in spans:
+        left, right = _MARGIN + span.start * scale, _MARGIN + span.end * scale
+        if span.lane >= _MOST_LANES or right <= drawn_to[span.lane]:
+            continue
+        across, y = max(right - left, 2.0), _AXIS + _MARGIN + span.lane * _LANE
+        drawn_to[span.lane] = left + across
+        name = span.name.rpartition("/")[2]
+        yield tag(
+            "g",
+            tag("title", f"{span.name}: {text.duration(span.end - span.start)}"),
+            tag("rect", class_="tint", x=left, y=y, width=across, height=_LANE - 4, rx=3),
+            tag("text", name, class_="badge", x=left + 5, y=y + 12) if width(name, 10) + 8 < across else None,
+            class_="control" if span.encloses else "python" if span.awaits else "layer",
+        )

@@ -1,0 +1,40 @@
+"""Short descriptions of values and attrs."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import OpError
+from graphexec.graph import dtypes
+from graphexec.graph.attrs import FunctionRef, PythonValue
+from graphexec.graph.function import Function
+from graphexec.graph.node import Node
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+
+
+def value(item: Any, most: int = 8) -> str:
+    """Show a tensor of up to `most` elements itself, and a larger one as its dtype and shape."""
+    if isinstance(item, np.ndarray | np.generic):
+        return value(item.tolist(), most) if 0 < item.size <= most else dtypes.describe(item)
+    if isinstance(item, list | tuple):
+        return f"[{', '.join([*(value(each, most) for each in item[:most]), *['…'] * (len(item) > most)])}]"
+    if isinstance(item, np.dtype):
+        return dtypes.name_of(item)
+    if isinstance(item, FunctionRef | Function):
+        return item.name
+    if isinstance(item, PythonValue):
+        return getattr(item.value, "__qualname__", None) or _BRIEF.repr(item.value)
+    return f"{item:.4g}" if isinstance(item, float) else _BRIEF.repr(item)
+
+
+def attr(node: Node, name: str, most: int = 8) -> str:
+    """A graph with a damaged attr can still be looked at."""
+    try:
+        return value(node.attrs[name], most)
+    except (OpError, KeyError) as error:
+        return f"(unreadable: {error})"
