@@ -12,7 +12,7 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Shape, Tensor, zeros
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.hash_tables import MutableTable
-from graphexec.kernels.hashing import _murmur
+from graphexec.kernels.hashing import murmur
 from graphexec.kernels.philox import LONG
 from graphexec.limits import check_size
 
@@ -136,7 +136,7 @@ class DenseTable(MutableTable):
 
 def _hash(key: int | bytes | tuple[Any, ...]) -> int:
     if not isinstance(key, tuple):
-        return _murmur(key) if isinstance(key, bytes) else key & LONG
+        return murmur(key) if isinstance(key, bytes) else key & LONG
     if len(key) == 1:
         return _hash(key[0])
     combined = 0

@@ -60,7 +60,7 @@ def row_bytes(matrix: Tensor) -> Tensor:
     return np.ascontiguousarray(matrix).view(f"V{matrix[0].nbytes}").ravel().astype(object)
 
 
-def _murmur(text: bytes) -> int:
+def murmur(text: bytes) -> int:
     """MurmurHash64A."""
     state = _MURMUR_SEED ^ len(text) * _MURMUR_FACTOR & _MASK
     words, rest = divmod(len(text), 8)
@@ -75,7 +75,7 @@ def _murmur(text: bytes) -> int:
 
 @kernel("StringToHashBucket")
 def string_to_hash_bucket(strings: Tensor, *, num_buckets: int) -> Tensor:
-    return buckets(map_elements(_murmur, strings, dtype=UINT64), num_buckets)
+    return buckets(map_elements(murmur, strings, dtype=UINT64), num_buckets)
 
 
 @kernel("StringToHashBucketFast")
