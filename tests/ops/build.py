@@ -31,7 +31,12 @@ class Built:
     feeds: dict[str, np.ndarray]
     steps: list[Step]
     ops: set[str]
-    digest: str  # changes with anything that could change the answer
+    facts: tuple  # everything that could change the answer
+
+    @property
+    def digest(self):
+        inputs, *rest = self.facts
+        return hashlib.sha256(repr((_plain(inputs), *rest)).encode()).hexdigest()[:12]
 
 
 def build(case, feed=True):
@@ -39,15 +44,13 @@ def build(case, feed=True):
     header = proto.GraphDef()
     builder = _Builder(header.library, [], feed)
     steps = [builder.step(step) for step in case.steps]
-    facts = _plain(
-        [[(n.name, n.op, n.inputs, n.control_inputs, n.attrs) for n in builder.log], builder.feeds]
-    )
-    digest = hashlib.sha256(repr((facts, steps, builder.results, case.values)).encode()).hexdigest()[:12]
+    nodes = [(n.name, n.op, n.inputs, n.control_inputs, n.attrs) for n in builder.log]
+    facts = [nodes, builder.feeds], steps, builder.results, case.values
     # An op that TensorFlow has retired still runs in a graph that is old enough.
     retirements = [version for node in builder.log if (version := find_op(node.op).removed_in)]
     header.versions.producer = min(retirements, default=1001) - 1
     graph = gx.Graph(builder.nodes.values(), header)
-    return Built(graph, builder.feeds, steps, {node.op for node in builder.log}, digest)
+    return Built(graph, builder.feeds, steps, {node.op for node in builder.log}, facts)
 
 
 class _Builder:

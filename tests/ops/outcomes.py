@@ -74,6 +74,8 @@ def _tensor_difference(case, actual, expected):
     if not case.values:
         return None
     actual = np.asarray(actual)
+    if np.array_equal(actual, expected):
+        return None
     wrong = np.argwhere(~_matches(actual, expected, case.tolerance))
     if not len(wrong):
         return None
@@ -87,5 +89,5 @@ def _matches(actual, expected, tolerance):
         return np.asarray(actual == expected) | ((actual != actual) & (expected != expected))
     tolerance = TOLERANCES[expected.dtype.name] if tolerance is None else tolerance
     with np.errstate(all="ignore"):
-        wide = (each.astype(np.complex128) for each in (actual, expected))
+        wide = (each.astype(complex if each.dtype.kind == "c" else float) for each in (actual, expected))
         return np.isclose(*wide, rtol=tolerance, atol=tolerance, equal_nan=True)

@@ -11,7 +11,7 @@ from graphexec.graph import dtypes
 from tests.ops.build import build
 from tests.ops.outcomes import Failure
 
-ABORTED, NO_KERNEL = "an abort", "no kernel"
+ABORTED, NO_KERNEL, UNREADABLE = "an abort", "no kernel", "an error that is not UTF-8"
 
 
 class TensorFlow:
@@ -37,7 +37,8 @@ class TensorFlow:
 
 
 def has_answer(outcome):
-    return not any(isinstance(step, Failure) and step.status in (ABORTED, NO_KERNEL) for step in outcome)
+    statuses = {step.status for step in outcome if isinstance(step, Failure)}
+    return statuses.isdisjoint([ABORTED, NO_KERNEL, UNREADABLE])
 
 
 def _run(graph_def, feeds, steps):
@@ -70,5 +71,7 @@ def _run_step(session, step, feeds):
     except tf.errors.OpError as error:
         lacks_kernel = "No OpKernel was registered" in error.message or "No registered '" in error.message
         return Failure(NO_KERNEL if lacks_kernel else type(error).__name__, _cause(error.message))
+    except UnicodeDecodeError as error:  # The message quotes an input, and the status is lost with it.
+        return Failure(UNREADABLE, _cause(error.object.decode(errors="replace")))
     arrays = (np.asarray(each, object if isinstance(each, bytes) else None) for each in results)
     return [array.view(dtypes.storage(array.dtype)) for array in arrays]
