@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -139,3 +140,21 @@ def test_a_graphs_own_saver_writes_where_it_is_allowed(tmp_path):
 def test_a_slice_is_restored_across_partitions(g):
     [block] = g.RestoreV2(str(TF1 / "variables/variables"), ["w"], ["100 2 33,2:1,1"], dtypes=["float32"])
     assert gx.Session(g.load(), allow_files=True).run_sync(block).tolist() == [[67], [69]]
+
+
+def test_sessions_share_the_one_copy_of_a_checkpoints_weights(g, tmp_path):
+    size = 8 << 20
+    weights = g.VariableV2(dtype="float32", shape=(size // 4,), name="weights")
+    initialize = g.Assign(weights, g.Fill([size // 4], 1.5))
+    with gx.Session(g.load()) as session:
+        session.run_sync(targets=[initialize])
+        session.save(tmp_path / "checkpoint")
+    tracemalloc.start()
+    try:
+        graph = gx.load(g.message, checkpoint=tmp_path / "checkpoint")
+        with gx.Session(graph), gx.Session(graph) as second:
+            _, peak = tracemalloc.get_traced_memory()
+            assert second.run_sync(weights)[-1] == 1.5
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.25 * size

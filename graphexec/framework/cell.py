@@ -56,6 +56,11 @@ def frozen(value: Any) -> Any:
     """Return a read-only copy of an array, which a resource can keep. Other values are immutable."""
     if not isinstance(value, np.ndarray):
         return value
+    owner: Any = value
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, bytes) and len(owner) == value.nbytes:
+        return value.view()  # It can never change, so sessions share a checkpoint's weights.
     copy = value.copy()
     copy.flags.writeable = False
     return copy

@@ -31,8 +31,15 @@ def placeholder(*, dtype: DType, shape: PartialShape) -> Tensor:
 
 
 @kernel("Identity", "IdentityN", "PlaceholderWithDefault", "PreventGradient", "Snapshot", "StopGradient")
-@kernel("DebugGradientIdentity", "DebugGradientRefIdentity", "GuaranteeConst", "RefIdentity")
+@kernel("DebugGradientIdentity", "DebugGradientRefIdentity", "RefIdentity")
 def identity(x: Any) -> Any:
+    return x
+
+
+@kernel("GuaranteeConst")
+def guarantee_const(x: Any, *, T: DType) -> Any:
+    if T == dtypes.RESOURCE:
+        raise InvalidArgumentError("a resource can change, so it cannot be promised to be constant")
     return x
 
 

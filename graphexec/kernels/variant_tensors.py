@@ -13,7 +13,7 @@ from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
 from graphexec.framework.operation import bind
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import find_kernel, kernel
-from graphexec.graph.dtypes import STRING, VARIANT
+from graphexec.graph.dtypes import RESOURCE, STRING, VARIANT, is_opaque
 from graphexec.kernels import variants
 from graphexec.kernels.rules import check_min_rank, check_rank
 from graphexec.kernels.scatter import scatter
@@ -22,6 +22,7 @@ from graphexec.kernels.variables import variable_of
 
 # Above the kernels for every type, and still below a user's.
 variant_kernel = partial(kernel, priority=-0.5, traceable=False)
+_OPAQUE = (VARIANT, RESOURCE)
 
 
 @variant_kernel("Const", constraints={"dtype": [VARIANT]})
@@ -55,15 +56,15 @@ def scatter_into_variable(handle: Any, indices: Tensor, updates: Any) -> None:
         scatter(held, indices, variants.boxed(updates), None)
 
 
-@variant_kernel("Gather", "GatherV2", "GatherNd", constraints={"Tparams": [VARIANT]})
-@variant_kernel("Pack", "Unpack", "ConcatV2", "Split", "SplitV", "Tile", constraints={"T": [VARIANT]})
-@variant_kernel("Reshape", "ExpandDims", "Squeeze", "Transpose", "BroadcastTo", constraints={"T": [VARIANT]})
-@variant_kernel("Slice", "StridedSlice", "Fill", "Select", "SelectV2", constraints={"T": [VARIANT]})
+@variant_kernel("Gather", "GatherV2", "GatherNd", constraints={"Tparams": _OPAQUE})
+@variant_kernel("Pack", "Unpack", "ConcatV2", "Split", "SplitV", "Tile", constraints={"T": _OPAQUE})
+@variant_kernel("Reshape", "ExpandDims", "Squeeze", "Transpose", "BroadcastTo", constraints={"T": _OPAQUE})
+@variant_kernel("Slice", "StridedSlice", "Fill", "Select", "SelectV2", constraints={"T": _OPAQUE})
 class Rearrange(OpKernel):
     def __init__(self, ctx: NodeContext) -> None:
         as_strings = {name: STRING for name in ("T", "Tparams") if name in ctx.attrs}
         self._operation = bind(find_kernel(ctx.node, {**ctx.attrs, **as_strings}), ctx, (), {})
-        self._is_variant = [dtype == VARIANT for dtype in ctx.input_types]
+        self._is_variant = [is_opaque(dtype) for dtype in ctx.input_types]
 
     def compute(self, ctx: OpKernelContext) -> None:
         pairs = zip(ctx.inputs, self._is_variant, strict=True)

@@ -137,13 +137,6 @@ class Runnable(ABC):
     _watch: Watch | None = None
     _concurrency = DEFAULT_CONCURRENCY  # of `map`
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        """A subclass's own `__call__` says how it runs. In a trace it must still become a node."""
-        super().__init_subclass__(**kwargs)
-        if "__call__" in vars(cls):
-            cls._run = vars(cls)["__call__"]  # type: ignore[method-assign]
-            del cls.__call__
-
     @abstractmethod
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         """Return the call that serves these arguments, and the values of its feeds."""

@@ -35,7 +35,9 @@ def traces_whole(built):
 
 def test_the_ops_that_can_be_traced_are_those_listed(monkeypatch):
     """An op is listed if one of its cases traces whole. Without this, falling back to NumPy would be silent."""
-    monkeypatch.setattr(native, "compile_trace", lambda *_: native.Compiled(lambda *_: None, "", is_brief=False))
+    monkeypatch.setattr(
+        native, "compile_trace", lambda *_: native.Compiled(lambda *_: None, "", is_brief=False)
+    )
     traceable = set()
     for case, expected in (pair for family in families() for pair in recordings.load(family)):
         built = build(case)
