@@ -87,10 +87,8 @@ def race(model, warm_seconds):
         reference = [mean_microseconds(theirs, inputs, seconds) for seconds in (0.5, 1)][-1]
         first, _, later = (mean_microseconds(ours.sync, inputs, each) for each in (1, warm_seconds, 1))
         compiled = ours.explain().count("Compiled for")
-    ratios = f"{reference / first:7.2f}x {reference / later:7.2f}x"
-    print(
-        f"{model.__name__:12} {first:9.0f} {later:9.0f} {reference:11.0f} {ratios} {compiled:9}", flush=True
-    )
+    times = f"{first:9.0f} {later:9.0f} {reference:11.0f}"
+    print(f"{model.__name__:12} {times} {reference / first:7.2f}x {reference / later:7.2f}x {compiled:9}")
 
 
 if __name__ == "__main__":

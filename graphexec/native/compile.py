@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,8 +36,12 @@ class Compiled:
     """`run` returns the results, or None if the inputs are not of its shapes or a guard failed."""
 
     run: Callable[..., Sequence[Any] | None]
-    ir: str
+    compressed_ir: bytes
     is_brief: bool  # It takes microseconds, has only numbers for inputs, and makes every result afresh.
+
+    @property
+    def ir(self) -> str:
+        return zlib.decompress(self.compressed_ir).decode()
 
 
 def write_ir(trace: Trace, threads: int) -> tuple[str, Module]:
@@ -50,15 +55,16 @@ def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
     trace, builders, _ = traced
     ir, module = write_ir(trace, min(threads or cores(), cores()))
     entry = jit.as_builtin(jit.load(jit.compile_object(ir, trace.target)), "entry", module.memory.arrays)
+    compressed = zlib.compress(ir.encode(), 1)
     if not trace.cells and all(isinstance(builder, _Output) for builder in builders):
-        return Compiled(entry, ir, module.is_brief and all(map(is_numeric, trace.examples)))
+        return Compiled(entry, compressed, module.is_brief and all(map(is_numeric, trace.examples)))
     cells = list(trace.cells)
 
     def run(*inputs: Any) -> Sequence[Any] | None:
         outputs = entry(*inputs, *[cell.value for cell in cells])
         return None if outputs is None else [build(inputs, outputs) for build in builders]
 
-    return Compiled(run, ir, is_brief=False)
+    return Compiled(run, compressed, is_brief=False)
 
 
 def trace(

@@ -1,16 +1,18 @@
 """When a region is compiled, and which of its versions serves a call.
 
-Machine code is made for one set of input shapes. By default each set earns its compilation by the time
-that NumPy has spent on it, and is compiled in the background, so no call waits. Code that took a variable
+Machine code is made for one set of input shapes. By default a compilation is earned by the time that
+NumPy has spent, and is done in the background, so no call waits. Code that took a variable
 for a weight is dropped when that variable changes.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import Context
 from functools import cache, partial
@@ -34,10 +36,12 @@ from graphexec.runtime.step import Host
 Runner = Callable[..., Sequence[Any] | None]
 _Key = tuple[Hashable, Hashable]  # the inputs' shapes, and the values of those that are known
 
-MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 64, 512
+MAX_COMPILED_SHAPES, MAX_TIMED_SHAPES = 256, 512
 _MAX_SHAPES_OF_A_BODY, _MANY_VERSIONS = 8, 32
-# About what compiling costs, and so what a shape must first have cost on NumPy.
-_PRICE_SECONDS, _PRICE_PER_OPERATION = 0.02, 0.0001
+# A guess at what compiling costs, which is how long NumPy runs before the first compilation.
+_FIRST_PRICE_SECONDS, _FIRST_PRICE_PER_OPERATION = 0.02, 0.0001
+# Before each later one, it runs for a multiple of what the last took. So compiling can never be a storm.
+_PRICE_MULTIPLE, _PRICE_WHEN_FULL = 3, 100
 
 
 class Owner(Protocol):
@@ -70,12 +74,19 @@ class Tiers:
         self.first: Runner = _no_code
         self.brief: Runner = _no_code  # `first`, if that needs no step around it
         self._settled: Callable[..., Sequence[Any]] | None = None
-        self._timed: dict[_Key, _Version] = {}
         self._tried: dict[_Key, _Version] = {}  # least recently used first
         self._known: frozenset[int] = frozenset()  # the inputs whose values select a version too
         self._is_scattered = False
         self._compilations = 0
+        self.start_afresh()
+        _all_tiers.add(self)
+
+    def start_afresh(self) -> None:
+        """Expect no job from the background thread. A forked child has lost that, and any locks it held."""
         self._lock, self._compiling = threading.RLock(), threading.Lock()
+        self._timed: dict[_Key, _Version] = {}
+        self._earned = 0.0
+        self._price = _FIRST_PRICE_SECONDS + _FIRST_PRICE_PER_OPERATION * len(self.program.operations)
 
     def settle(self, function: Callable[..., Sequence[Any]]) -> None:
         """From now on, run this whatever the inputs."""
@@ -99,23 +110,32 @@ class Tiers:
         if results is None:
             start = time.perf_counter()
             results = self.region.python.function(*inputs)
-            version.seconds += time.perf_counter() - start
-            if self.host.options.native is None and not version.is_due:
-                self._consider(version, inputs)
+            self._account(version, inputs, time.perf_counter() - start)
         return results
 
-    def _consider(self, version: _Version, inputs: Sequence[Any]) -> None:
-        # The price rises with each compilation, so shapes that keep changing cause no storm.
-        price = _PRICE_SECONDS + _PRICE_PER_OPERATION * len(self.program.operations)
+    def _account(self, version: _Version, inputs: Sequence[Any], seconds: float) -> None:
+        """Count time on NumPy towards the next compilation, which goes to shapes that have recurred."""
+        recurs = version.seconds > 0 or not self._compilations
+        version.seconds += seconds
+        if self.host.options.native is not None or version.is_due:
+            return
+        self._earned += seconds
         if self._is_scattered:
             job, self._is_scattered = self._split_at_known_values, False
-        elif version.seconds > price * (1 + self._compilations / 4):
-            job, self._compilations = self._compile, self._compilations + 1
+        elif recurs and self._earned > self._price:
+            job, self._price = self._compile_and_reprice, math.inf
         else:
             return
         version.is_due = True
         # The caller may go on to change its own arrays.
         _background().put((self.host, partial(job, list(map(frozen, inputs)))))
+
+    def _compile_and_reprice(self, inputs: Sequence[Any]) -> None:
+        start, evicts = time.perf_counter(), len(self._tried) >= MAX_COMPILED_SHAPES
+        self._compile(inputs)
+        self._compilations += 1
+        multiple = _PRICE_WHEN_FULL if evicts else min(self._compilations / 2, _PRICE_MULTIPLE)
+        self._earned, self._price = 0.0, multiple * (time.perf_counter() - start)
 
     def _key(self, inputs: Sequence[Any]) -> _Key:
         forms = [(x.dtype.char, x.shape) if isinstance(x, np.ndarray | np.generic) else None for x in inputs]
@@ -213,4 +233,11 @@ def _background() -> queue.SimpleQueue[tuple[Host, Callable[[], None]]]:
     return jobs
 
 
-os.register_at_fork(after_in_child=_background.cache_clear)
+def _restart_after_fork() -> None:
+    _background.cache_clear()
+    for tiers in _all_tiers:
+        tiers.start_afresh()
+
+
+_all_tiers: weakref.WeakSet[Tiers] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_restart_after_fork)

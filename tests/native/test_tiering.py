@@ -45,13 +45,12 @@ async def test_warm_returns_once_compiled(dense):
         assert "define ptr @entry" in step.explain()
 
 
-def test_shapes_that_never_repeat_are_never_compiled_and_are_forgotten(dense):
+def test_shapes_that_never_recur_are_compiled_once_at_most_and_are_forgotten(dense):
     with gx.Session(dense) as session:
         step = session.bind("y", ["x"])
         for rows in range(1, 2 * tiering.MAX_TIMED_SHAPES):
             step.sync(np.zeros((rows, 64), np.float32))
-        # A stall of the whole machine may be taken for time spent, once or twice.
-        assert compiled_count(step) < 10
+        assert compiled_count(step) <= 1
         assert step.explain().count("On NumPy for") <= tiering.MAX_TIMED_SHAPES
 
 
