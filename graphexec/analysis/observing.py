@@ -77,7 +77,7 @@ class Observation:
 
     def __repr__(self) -> str:
         rows = [
-            (node.name, node.op, f"x{node.runs:,}", text.duration(node.seconds), node.outcome)
+            (text.short(node.name), node.op, f"x{node.runs:,}", text.duration(node.seconds), node.outcome)
             for node in self.nodes.values()
             if node.op != "Const"
         ]

@@ -74,7 +74,7 @@ class Profile:
 
         heads = "runs", "time", "share", "output"
         ops = [("op", *heads), *((cost.op, *columns(cost)) for cost in self.ops)]
-        nodes = [(cost.name, cost.op, *columns(cost)) for cost in self.nodes if not cost.encloses]
+        nodes = [(text.short(cost.name), cost.op, *columns(cost)) for cost in self.nodes if not cost.encloses]
         return "\n".join(
             [
                 f"The run took {text.duration(self.seconds)}, and its nodes {text.duration(total)} in all",
@@ -137,7 +137,7 @@ class _Timer(Listener):
     def ran(self, ran: Ran) -> None:
         operation, name = ran.operation, ran.name
         op, encloses = operation.node.op, bool(operation.callees)
-        if op in ("Const", "PyConst"):
+        if op == "Const":
             return
         _add(self.costs, Cost(name, op, 1, ran.seconds, sum(map(nbytes, ran.outputs)), encloses))
         # The loop that filled the timeline ends last, and still belongs on it.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.variable import Variable
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType
@@ -82,12 +83,11 @@ class Tally:
 
     def add(self, value: Any) -> None:
         value = contents(value)
-        is_tensor = isinstance(value, np.ndarray | np.generic)
         if len(self._shapes) < 2:
-            self._shapes.add(value.shape if is_tensor else None)
+            self._shapes.add(value.shape if is_tensor(value) else None)
         if (numbers := as_numbers(value)) is not None and numbers.size:
             self._count(numbers)
-        self._last = value.copy() if is_tensor and value.size <= _KEPT_ELEMENTS else _describe(value)
+        self._last = value.copy() if is_tensor(value) and value.size <= _KEPT_ELEMENTS else _describe(value)
 
     def _count(self, numbers: Array) -> None:
         low, high = float(numbers.min()), float(numbers.max())
@@ -104,6 +104,10 @@ class Tally:
         return replace(last, min=self._low, max=self._high) if self._low <= self._high else last
 
 
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
 def contents(value: Any) -> Any:
     """Return the tensor that a ref holds, or any other value as it is."""
     if isinstance(value, Variable) and (held := value.value) is not None:
@@ -112,11 +116,11 @@ def contents(value: Any) -> Any:
 
 
 def nbytes(value: Any) -> int:
-    if not isinstance(value, np.ndarray | np.generic):
+    if not is_tensor(value):
         return 0
     if value.dtype == dtypes.STRING:
         return sum(len(item) for item in value.flat if isinstance(item, bytes))
-    return value.nbytes
+    return int(value.nbytes)
 
 
 def as_numbers(value: Any) -> Array | None:
@@ -138,8 +142,9 @@ def _is_numeric(dtype: DType) -> bool:
 
 
 def _describe(value: Any) -> Summary:
-    if not isinstance(value, np.ndarray | np.generic):
-        return Summary(type(value).__name__, None, 0, reprlib.repr(value))
+    if not is_tensor(value):
+        shown = value.name if isinstance(value, ResourceHandle | Variable) else value
+        return Summary(type(value).__name__, None, 0, reprlib.repr(shown))
     summary = Summary(dtypes.name_of(value.dtype), value.shape, nbytes(value), _preview(np.asarray(value)))
     if (numbers := as_numbers(value)) is None or not (finite := numbers[np.isfinite(numbers)]).size:
         return summary

@@ -124,7 +124,7 @@ class _Overhead(threading.local):
 
 
 class Tap:
-    """Plans a step for one listener. `around` may replace each operation first."""
+    """Plans a step for one listener. `around` may wrap each of the step's own operations once more."""
 
     def __init__(
         self, request: Request, listener: Listener, around: Callable[[Operation], Operation] | None = None
@@ -150,16 +150,15 @@ class Tap:
 
     def _tapped(self, program: Program) -> Program:
         program = bind_python_calls(program)
-        return program.with_operations(map(self._reporting, program.operations))
+        operations = map(self._reporting, program.operations)
+        if self._around and not program.name:
+            operations = map(self._around, operations)
+        return program.with_operations(operations)
 
     def _reporting(self, bare: Operation) -> Operation:
-        def prepared(calls: dict[str, int]) -> Operation:
-            operation = self._counting(bare, calls) if bare.callees else bare
-            return self._around(operation) if self._around else operation
-
         def run(*inputs: Any) -> Sequence[Any]:
             calls: dict[str, int] = {}
-            operation = prepared(calls)
+            operation = self._counting(bare, calls) if bare.callees else bare
             earlier, start = self._overhead.seconds, time.perf_counter()
             try:
                 outputs = operation.call(inputs)
@@ -171,7 +170,7 @@ class Tap:
 
         async def run_async(*inputs: Any) -> Sequence[Any]:
             calls: dict[str, int] = {}
-            operation = prepared(calls)
+            operation = self._counting(bare, calls) if bare.callees else bare
             start = time.perf_counter()
             try:
                 outputs = await operation.call_async(inputs)

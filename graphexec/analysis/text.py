@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 MAX_ROWS = 20
+_MAX_NAME = 56
 
 
 def printable(text: str) -> str:
     """A name comes from a file, and must not steer a terminal."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def short(name: str) -> str:
+    """Cut a long path at its start, since its end says the most."""
+    return name if len(name) <= _MAX_NAME else "..." + name[3 - _MAX_NAME :]
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,173 @@
+"""Run two models on the same feeds, and find the first value in which they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphexec.analysis import text
+from graphexec.analysis.parts import REF_VARIABLES, saver_nodes
+from graphexec.analysis.summaries import Summary, as_numbers, is_tensor, nbytes, summarize
+from graphexec.analysis.taps import Listener, Ran, Request, Tap
+from graphexec.compiler.frames import frames_of
+from graphexec.errors import InvalidArgumentError
+from graphexec.graph import dtypes
+from graphexec.graph.function import Function
+from graphexec.graph.graph import Graph
+from graphexec.graph.node import Output
+from graphexec.graph.specs import tensor_names
+from graphexec.runtime.events import Frame
+from graphexec.runtime.loops import run_blocking
+from graphexec.runtime.session import Session
+
+Translate: TypeAlias = Callable[[str], str | None]
+
+# Past this much, values inside loops are not kept, and a difference shows in the loop's own outputs.
+_MAX_LOOP_BYTES = 128 << 20
+_BYTES_PER_ENTRY = 500
+_WEIGHTS = ("Const", "ReadVariableOp", *REF_VARIABLES)
+_TRAINING = ("Assign", "Apply", "ResourceApply")
+_PASSING = ("Identity", "Enter")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first computed value that differs. `name` is its node in the second model."""
+
+    name: str
+    op: str
+    path: tuple[Frame, ...]
+    port: int
+    before: Summary
+    after: Summary
+    detail: str
+
+    def __repr__(self) -> str:
+        turns = "".join(
+            f", on turn {frame.turn} of {frame.node!r}" for frame in reversed(self.path) if frame.turn
+        )
+        return text.printable(
+            f"The first value to differ is of {self.op} {self.name!r}{turns}: {self.detail}"
+        )
+
+
+def difference(old: Any, new: Any, tolerance: float = 0.0) -> str | None:
+    """Say how two tensors differ, if they do. NaNs equal each other."""
+    old, new = np.asarray(old), np.asarray(new)
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
+        return f"{dtypes.describe(old)} -> {dtypes.describe(new)}"
+    with np.errstate(all="ignore"):
+        unequal = np.asarray((old != new) & ((old == old) | (new == new)))
+        gaps = None
+        if as_numbers(old) is not None:
+            wide = np.complex128 if old.dtype.kind == "c" else np.float64
+            gaps = np.abs(old[unequal].astype(wide) - new[unequal].astype(wide))
+        count = int(np.sum(~(gaps <= tolerance)) if gaps is not None and tolerance else unequal.sum())
+    if not count:
+        return None
+    if old.size == 1:
+        return f"{old.reshape(-1)[0]!s:.60} -> {new.reshape(-1)[0]!s:.60}"
+    most = "" if gaps is None else f", by up to {gaps.max():.3g}"
+    return f"{count:,} of {dtypes.describe(old)} differ{most}"
+
+
+def first_divergence(
+    a: Graph, b: Graph, feeds: Mapping[str, Any], translate: Translate, tolerance: float
+) -> Divergence | None:
+    keeper = _Keeper(translate)
+    before = _run(a, feeds, keeper)
+    finder = _Finder(keeper.values, tolerance)
+    after = _run(b, {_renamed(name, a, translate): value for name, value in feeds.items()}, finder)
+    for key, old in before.items():  # Outputs can differ though no two matched nodes did.
+        name = _renamed(key, a, translate)
+        if name in after and is_tensor(old) and is_tensor(after[name]):
+            finder.compare(name, "output", (), 0, old, after[name])
+    return finder.found
+
+
+def _renamed(name: str, graph: Graph, translate: Translate) -> str:
+    if any(name in spec.inputs or name in spec.outputs for spec in graph.signatures.values()):
+        return name
+    tensor = Output.parse(name)
+    return str(Output(translate(tensor.node) or tensor.node, tensor.port))
+
+
+def _run(graph: Graph, feeds: Mapping[str, Any], listener: Listener) -> dict[str, Any]:
+    with Session(graph, native=False) as session:
+        results: dict[str, Any] = run_blocking(Tap(_request(session, feeds), listener).run())
+    return results
+
+
+def _request(session: Session, feeds: Mapping[str, Any]) -> Request:
+    """Choose the signature that takes these feeds, or else every output that they suffice for."""
+    graph = session.graph
+    for name in sorted(graph.signatures, key=lambda name: (name != "serving_default", name)):
+        inputs = graph.signatures[name].inputs.keys()
+        if feeds.keys() <= inputs and (feeds or not inputs):
+            return Request.of(session.signatures[name], [feeds], {})
+    if not (fetches := {name: name for name in _computable(graph, feeds)}):
+        wanted = ", ".join(repr(spec.name) for spec in graph.inputs)
+        raise InvalidArgumentError(f"no output follows from these feeds; the inputs are {wanted:.400}")
+    return Request.of(session, [fetches, feeds], {})
+
+
+def _computable(graph: Graph, feeds: Mapping[str, Any]) -> list[str]:
+    """Return the outputs that need no other feed, train nothing, and lie outside TF1 loops."""
+    fed, lost = set(map(Output.parse, feeds)), saver_nodes(graph)
+    for node in graph.order:
+        needs = [*(tensor.node for tensor in node.inputs if tensor not in fed), *node.control_inputs]
+        is_unfed = node.op == "Placeholder" and Output(node.name) not in fed
+        if is_unfed or node.op.startswith(_TRAINING) or not lost.isdisjoint(needs):
+            lost.add(node.name)
+    frames = frames_of(Function("", (), graph.order, ()))
+    lost.update(name for name, frame in frames.items() if frame.parent)
+    ends = [spec.name for spec in graph.outputs]
+    ends += [name for spec in graph.signatures.values() for name in tensor_names(spec.outputs)]
+    return [name for name in ends if Output.parse(name).node not in lost]
+
+
+def _turns(ran: Ran) -> tuple[int, ...]:
+    return tuple(frame.turn for frame in ran.place.path)
+
+
+class _Keeper(Listener):
+    """Keeps the first model's values, under the second's names."""
+
+    def __init__(self, translate: Translate) -> None:
+        self._translate = cache(translate)
+        self.values: dict[tuple[str, tuple[int, ...]], Any] = {}
+        self._room = _MAX_LOOP_BYTES
+
+    def ran(self, ran: Ran) -> None:
+        if (name := self._translate(ran.name)) is None or (ran.place.path and self._room < 0):
+            return
+        self.values[name, _turns(ran)] = [value if is_tensor(value) else None for value in ran.outputs]
+        if ran.place.path:
+            self._room -= _BYTES_PER_ENTRY + sum(map(nbytes, ran.outputs))
+
+
+class _Finder(Listener):
+    def __init__(self, values: dict[tuple[str, tuple[int, ...]], Any], tolerance: float) -> None:
+        self._values, self._tolerance = values, tolerance
+        self._weights: set[str] = set()
+        self.found: Divergence | None = None
+
+    def ran(self, ran: Ran) -> None:
+        node = ran.operation.node
+        if node.op in _WEIGHTS or (
+            node.op in _PASSING and ran.place.prefix + node.inputs[0].node in self._weights
+        ):
+            self._weights.add(ran.name)  # The list of changes has those already.
+            return
+        olds = self._values.pop((ran.name, _turns(ran)), ())
+        for port, (old, new) in enumerate(zip(olds, ran.outputs, strict=False)):
+            if old is not None and is_tensor(new):
+                self.compare(ran.name, node.op, ran.place.path, port, old, new)
+
+    def compare(self, name: str, op: str, path: tuple[Frame, ...], port: int, old: Any, new: Any) -> None:
+        if self.found is None and (detail := difference(old, new, self._tolerance)):
+            self.found = Divergence(name, op, path, port, summarize(old), summarize(new), detail)

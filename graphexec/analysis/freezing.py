@@ -1,0 +1,296 @@
+"""Rewrite nodes so that they use a session's variables and tables as constants.
+
+A variable's value travels the edges that its handle did, into branches and loops too, so no port moves and
+no weight is stored twice. A table's handle becomes a zero, and each lookup a binary search of constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphexec.analysis.parts import REF_VARIABLES, TABLES, VARIABLES, unused, without_hints
+from graphexec.compiler.inline import CALLS, as_call
+from graphexec.compiler.nesting import role
+from graphexec.errors import FailedPreconditionError, UnimplementedError
+from graphexec.framework.handles import ANONYMOUS_NAME, ResourceHandle
+from graphexec.graph import dtypes, proto
+from graphexec.graph.attrs import FunctionRef
+from graphexec.graph.dtypes import DType
+from graphexec.graph.function import Function, argument
+from graphexec.graph.node import Node, Output
+from graphexec.graph.opdef import spans
+from graphexec.graph.tensors import Array
+from graphexec.kernels.hash_tables import MutableTable, Table
+from graphexec.runtime.session import Session
+
+_HASHING = {"num_buckets": 2**63 - 1}
+_INDEX = np.dtype(np.int32)
+# For each op that runs functions: its func attrs, and how many inputs come before those that it passes on.
+_CALLERS = {
+    **dict.fromkeys(CALLS, (("f",), 0)),
+    **dict.fromkeys(("If", "StatelessIf"), (("then_branch", "else_branch"), 1)),
+    **dict.fromkeys(("Case", "StatelessCase"), (("branches",), 1)),
+    **dict.fromkeys(("While", "StatelessWhile"), (("cond", "body"), 0)),
+    "For": (("body",), 3),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """A variable or a table. `value` is what stands for its handle."""
+
+    name: str
+    value: Array
+    dtype: DType
+    table: Table | None = None
+    is_ref: bool = False
+
+
+States: TypeAlias = tuple[_State | None, ...]
+
+
+class Freezer:
+    def __init__(self, session: Session) -> None:
+        self.session, self.library = session, session.graph.library
+        self.definitions: list[proto.Message] = []
+        self._names = set(self.library)
+        self._frozen: dict[tuple[Function, States], tuple[FunctionRef, States]] = {}
+
+    def freeze(self, function: Function) -> Function:
+        return _Body(self, function, ()).rewritten()
+
+    def call(self, reference: FunctionRef, given: States) -> tuple[FunctionRef, States]:
+        """Return the function for arguments that are these states, and the states that it returns."""
+        function = self.library.instantiate(reference)
+        if (key := (function, given)) not in self._frozen:
+            name = unused(f"{function.name}_frozen", self._names)
+            self._frozen[key] = FunctionRef(name), (None,) * len(function.results)  # It may call itself.
+            body = _Body(self, function.pruned(), given)
+            self.definitions.append(replace(body.rewritten(), name=name).pruned().to_proto())
+            self._frozen[key] = FunctionRef(name), tuple(map(body.states.get, function.results))
+        return self._frozen[key]
+
+    def evaluate(self, nodes: Sequence[Node]) -> Any:
+        """Return the last node's output, in the session."""
+        graph = self.session.graph.with_nodes(nodes)
+        return self.session._new_call(graph, (), [nodes[-1].name], (), tuple).run_sync([])[0]
+
+    def state_of(self, node: Node, function: Function) -> _State:
+        nodes = [replace(node, control_inputs=())]
+        if node.op in TABLES:
+            if node.inputs:
+                nodes = list(replace(function, results=(Output(node.name),), targets=()).pruned().nodes)
+            return _State(node.name, np.zeros((), _INDEX), _INDEX, self._table(self.evaluate(nodes)))
+        if dtypes.is_opaque(dtype := node.attr("dtype")):
+            raise UnimplementedError(f"a constant cannot hold a {dtypes.name_of(dtype)}")
+        if node.op == "VarHandleOp":
+            nodes.append(Node(f"{node.name}/read", "ReadVariableOp", (Output(node.name),), {"dtype": dtype}))
+        value = np.asarray(self.evaluate(nodes))
+        return _State(node.name, value, dtype, is_ref=node.op in REF_VARIABLES)
+
+    def _table(self, handle: Any) -> Table:
+        is_new = isinstance(handle, ResourceHandle)
+        container, name = (handle.container, handle.name) if is_new else map(bytes.decode, handle)
+        table: Table = self.session.resources.container(container).lookup(Table, name)
+        return table
+
+
+class _Body:
+    """Rewrites the nodes of one function."""
+
+    def __init__(self, freezer: Freezer, function: Function, given: States) -> None:
+        self.freezer, self.function = freezer, function
+        pairs = zip(function.arguments, given, strict=True)
+        self.states = {Output(node.name): state for node, state in pairs if state}
+        self.taken = {node.name for node in function.arguments + function.nodes}
+        self.nodes: list[Node] = []
+        self.roots = {node.name for node in function.arguments}  # These are in no TF1 loop or branch.
+
+    def rewritten(self) -> Function:
+        now_pure = set()
+        for node in self.function.nodes:
+            with node.blamed():
+                new = self._rewrite(without_hints(as_call(node, self.freezer.library)))
+            self.nodes.append(new)
+            if new.op != node.op and new.op not in CALLS:
+                now_pure.add(node.name)
+        arguments = tuple(
+            argument(node.name, state.dtype) if (state := self.states.get(Output(node.name))) else node
+            for node in self.function.arguments
+        )
+        targets = tuple(name for name in self.function.targets if name not in now_pure)
+        return replace(self.function, arguments=arguments, nodes=tuple(self.nodes), targets=targets)
+
+    def _rewrite(self, node: Node) -> Node:
+        given = tuple(map(self.states.get, node.inputs))
+        if node.op in VARIABLES + TABLES and node.attr("shared_name") != ANONYMOUS_NAME:
+            state = self.states[Output(node.name)] = self.freezer.state_of(node, self.function)
+            return Node(node.name, "Const", (), _constant(state.value, state.dtype), node.control_inputs)
+        if node.op in _CALLERS:
+            return self._caller(node, tuple(each if each and not each.is_ref else None for each in given))
+        if not any(given):
+            return node
+        if given[0] and (new := self._user(node, given[0])):
+            return new
+        if node.op == "IdentityN":
+            self._note(node, tuple(each if each and not each.is_ref else None for each in given))
+            return _with(node, T=_retyped(node.attrs["T"], given))
+        for at, each in enumerate(given):
+            if each and (not each.is_ref or at in self._ref_inputs(node)):
+                raise FailedPreconditionError(
+                    f"it changes {each.name!r} or needs its handle, so that cannot be frozen"
+                )
+        return node
+
+    def _ref_inputs(self, node: Node) -> set[int]:
+        if (op := self.freezer.library.signature(node.op)) is None:
+            return set()
+        places = spans(op.inputs, op.with_defaults(node.attrs))
+        return {at for arg in op.inputs if arg.is_ref for at in places[arg.name]}
+
+    def _note(self, node: Node, outputs: States) -> None:
+        self.states |= {Output(node.name, port): state for port, state in enumerate(outputs) if state}
+
+    def _caller(self, node: Node, inputs: States) -> Node:
+        labels, skipped = _CALLERS[node.op]
+        given = inputs[skipped:]
+        arguments = (None, *given) if node.op == "For" else given
+        attrs: dict[str, Any] = {}
+        returned: list[States] = []
+        for label in labels:
+            references = node.attrs[label] if label == "branches" else [node.attrs[label]]
+            functions, results = zip(
+                *(self.freezer.call(each, arguments) for each in references), strict=True
+            )
+            attrs[label] = functions if label == "branches" else functions[0]
+            returned += results * (label != "cond")
+        is_loop = "body" in labels
+        if any(each != (given if is_loop else returned[0]) for each in returned):
+            raise UnimplementedError("which variable or table it returns depends on the run")
+        self._note(node, outputs := returned[0])
+        for name, states in ({"T": given} if is_loop else {"Tin": given, "Tout": outputs}).items():
+            attrs[name] = _retyped(node.attrs[name], states)
+        if recorded := node.attrs.get("output_shapes"):
+            pairs = zip(recorded, outputs, strict=True)
+            attrs["output_shapes"] = tuple(state.value.shape if state else shape for shape, state in pairs)
+        return _with(node, **attrs)
+
+    def _user(self, node: Node, state: _State) -> Node | None:
+        """Rewrite a node whose first input is a handle, if it passes that on or only reads."""
+        if role(node) in ("Identity", "Enter", "Exit", "Switch"):
+            if not state.is_ref or node.op.startswith("Ref"):
+                self._note(node, (state, state) if role(node) == "Switch" else (state,))
+            return replace(_with(node, T=state.dtype), op=role(node))
+        if state.table is not None:
+            return self._table_user(node, state.table)
+        match node.op:
+            case "ReadVariableOp":
+                return replace(node, op="Identity", attrs={"T": state.dtype})
+            case "VariableShape":
+                return replace(_with(node, T=state.dtype), op="Shape")
+            case "VarIsInitializedOp" | "IsVariableInitialized":
+                return self._becomes(node, np.True_)
+            case "DisableCopyOnRead":
+                return Node(node.name, "NoOp", control_inputs=node.control_inputs)
+            case "ResourceGatherNd":
+                return replace(
+                    node, op="GatherNd", attrs={"Tparams": state.dtype, "Tindices": node.attr("Tindices")}
+                )
+            case "ResourceGather":
+                axis = self._const(node, np.int32(dims := node.attr("batch_dims")))
+                attrs = {"Tparams": state.dtype, "Tindices": node.attr("Tindices"), "Taxis": _INDEX}
+                return replace(
+                    node, op="GatherV2", inputs=(*node.inputs, axis), attrs=attrs | {"batch_dims": dims}
+                )
+        return None
+
+    def _table_user(self, node: Node, table: Table) -> Node | None:
+        match node.op.removesuffix("V2"):
+            case "LookupTableSize":
+                return self._becomes(node, np.int64(table.size()))
+            case "LookupTableExport":
+                parts = tuple(self._const(node, part) for part in table.export_values())
+                types = table.key_dtype, table.value_dtype
+                return replace(node, op="IdentityN", inputs=parts, attrs={"T": types})
+            case "LookupTableFind":
+                return self._lookup(node, table)
+        return None
+
+    def _lookup(self, node: Node, table: Table) -> Node:
+        """`values[at] if keys[at] == key else default`, where `at` is the key's place among the codes."""
+        codes, keys, values = self._sorted(table)
+        _, asked, default = node.inputs
+
+        def add(op: str, *inputs: Any, **attrs: Any) -> Output:
+            tensors = tuple(each if isinstance(each, Output) else self._const(node, each) for each in inputs)
+            self.nodes.append(Node(unused(f"{node.name}/{op}", self.taken), op, tensors, attrs))
+            return Output(self.nodes[-1].name)
+
+        def gather(array: Array, at: Output) -> Output:
+            return add("GatherV2", array, at, np.int32(0), Tparams=array.dtype, Tindices=_INDEX, Taxis=_INDEX)
+
+        code = add("StringToHashBucketFast", asked, **_HASHING) if keys.dtype == dtypes.STRING else asked
+        row = add("Reshape", code, np.array([1, -1], _INDEX), T=codes.dtype)
+        at = add(
+            "Minimum", add("LowerBound", codes[None], row, T=codes.dtype), np.int32(len(keys) - 1), T=_INDEX
+        )
+        at = add("Reshape", at, add("Shape", asked, T=keys.dtype), T=_INDEX)
+        found = add("Equal", gather(keys, at), asked, T=keys.dtype)
+        if not table.size():
+            found = add("LogicalAnd", found, np.False_)
+        if table.value_shape:
+            found = add("ExpandDims", found, np.int32(-1), T=np.dtype(bool))
+        if type(table) is not MutableTable:  # Only that kind has a default for each key.
+            default = add("Reshape", default, np.array(table.value_shape, _INDEX), T=values.dtype)
+        return replace(
+            node, op="SelectV2", inputs=(found, gather(values, at), default), attrs={"T": values.dtype}
+        )
+
+    def _sorted(self, table: Table) -> tuple[Array, Array, Array]:
+        """Return a number for each key, in order, with the keys and values. An empty table gets one row."""
+        if table.key_shape:
+            raise UnimplementedError(f"the keys of {table.name!r} are vectors, so it cannot be frozen")
+        table.export_values()  # It refuses a table that was never filled.
+        keys, values = Table.export_values(table)
+        codes = keys
+        if not len(keys):
+            codes = keys = np.full(1, b"" if keys.dtype == dtypes.STRING else 0, keys.dtype)
+            values = np.full(
+                (1, *table.value_shape), b"" if values.dtype == dtypes.STRING else 0, values.dtype
+            )
+        if keys.dtype == dtypes.STRING:
+            constant = Node("keys", "Const", attrs=_constant(keys, keys.dtype))
+            hashing = Node("codes", "StringToHashBucketFast", (Output("keys"),), _HASHING)
+            codes = self.freezer.evaluate([constant, hashing])
+        codes, order = np.unique(codes, return_index=True)
+        if len(codes) < len(keys):
+            raise UnimplementedError(f"two keys of {table.name!r} have one hash, so it cannot be frozen")
+        return codes, keys[order], values[order]
+
+    def _becomes(self, node: Node, value: Any) -> Node:
+        return replace(node, op="Identity", inputs=(self._const(node, value),), attrs={"T": value.dtype})
+
+    def _const(self, user: Node, value: Any) -> Output:
+        """Add a constant. Waiting for its user's handle puts it in the same TF1 loop."""
+        after = tuple({user.inputs[0].node} - self.roots)
+        attrs = _constant(np.asarray(value), value.dtype)
+        self.nodes.append(
+            Node(unused(f"{user.name}/Const_{len(self.nodes)}", self.taken), "Const", (), attrs, after)
+        )
+        return Output(self.nodes[-1].name)
+
+
+def _constant(value: Array, dtype: DType) -> dict[str, Any]:
+    return {"value": value, "dtype": dtype}
+
+
+def _with(node: Node, **attrs: Any) -> Node:
+    return replace(node, attrs={**node.attrs, **attrs})
+
+
+def _retyped(types: Sequence[DType], states: States) -> tuple[DType, ...]:
+    return tuple(state.dtype if state else dtype for dtype, state in zip(types, states, strict=True))

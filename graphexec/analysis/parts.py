@@ -1,0 +1,80 @@
+"""What the tools that take a model apart have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from graphexec.compiler.support import functions_of
+from graphexec.errors import InvalidArgumentError
+from graphexec.graph import proto
+from graphexec.graph.graph import Graph
+from graphexec.graph.library import Library
+from graphexec.graph.node import Node, Output
+from graphexec.kernels.tables import NAMED
+
+REF_VARIABLES = ("Variable", "VariableV2")
+VARIABLES = ("VarHandleOp", *REF_VARIABLES)
+TABLES = tuple(NAMED)
+
+
+def check_graph(graph: Any) -> None:
+    if not isinstance(graph, Graph):
+        raise InvalidArgumentError(f"expected a Graph, not {type(graph).__name__}; call gx.load first")
+
+
+def saver_nodes(graph: Graph) -> set[str]:
+    """Return the nodes that serve only to save and restore checkpoints."""
+    if (saver := graph.model.saver) is None:
+        return set()
+    ends = {Output.parse(name).node for name in saver}
+    signatures = graph.signatures.values()
+    specs = (spec for each in signatures for spec in (*each.inputs.values(), *each.outputs.values()))
+    served = {Output.parse(part.name).node for spec in specs for part in spec.components}
+    found: set[str] = set()
+    for node in reversed(graph.order):
+        readers = set(graph.dag.successors(node.name))
+        is_used_by_it_alone = node.name in ends or (readers and readers <= found)
+        if is_used_by_it_alone and node.op not in VARIABLES + TABLES and node.name not in served:
+            found.add(node.name)
+    return found
+
+
+def reachable_functions(nodes: Iterable[Node], library: Library) -> set[str]:
+    pending, found = list(nodes), set()
+    for node in pending:
+        for function in functions_of(node, library):
+            if function not in found:
+                found.add(function)
+                pending += function.nodes
+    return {function.name for function in found}
+
+
+def assemble(nodes: Iterable[Node], original: Graph, added: Iterable[proto.Message] = ()) -> Graph:
+    """Return a graph of these nodes, with the functions that they call: the original's, or `added` ones."""
+    nodes = list(nodes)
+    header = original.with_nodes([]).to_proto()
+    definitions = [*header.library.function, *added]
+    used = reachable_functions(nodes, Library(definitions))
+    header.ClearField("library")
+    header.library.function.extend(each for each in definitions if each.signature.name in used)
+    return Graph(nodes, header)
+
+
+def without_hints(node: Node) -> Node:
+    """Drop the private attrs that speak of other nodes or of shapes, and so go stale when a graph is cut."""
+    kept = {
+        name: value
+        for name, value in node.attrs.items()
+        if not name.startswith("_") or isinstance(value, str | bool) or name == "_python"
+    }
+    return replace(node, attrs=kept, source=None)
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """Return a name like this one that is not taken, and take it."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

@@ -1,0 +1,72 @@
+"""`graphexec diff`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from rich.text import Text
+
+from graphexec import analysis
+from graphexec.cli.feeds import gather
+from graphexec.cli.options import Flag, Repeated
+from graphexec.cli.run import _tensor_spec
+from graphexec.cli.terminal import show, show_json
+from graphexec.formats.load import load
+from graphexec.graph.graph import Graph
+from graphexec.graph.specs import Spec
+
+
+def diff(
+    old: Path,
+    new: Path,
+    /,
+    *,
+    feed: Repeated = (),
+    feed_bytes: Repeated = (),
+    inputs: Path | None = None,
+    tolerance: float = 0.0,
+    json: Flag = False,
+    exit_code: Flag = False,
+    tag: Repeated = (),
+) -> None:
+    """List what changed between two versions of a model. Given inputs, find the first value that differs.
+
+    Parameters
+    ----------
+    old
+        A SavedModel, a MetaGraph or a GraphDef.
+    new
+        The model to compare it with.
+    feed
+        NAME=VALUE, NAME=FILE.npy or NAME=FILE.json, once for each input.
+    feed_bytes
+        NAME=FILE, to feed a file's bytes, such as an image's, as one string.
+    inputs
+        A .npz file, or a JSON object, of inputs by name.
+    tolerance
+        How far apart two computed numbers may be and still count as equal.
+    json
+        Print the changes as a JSON object.
+    exit_code
+        Exit with the status 3 if the models differ.
+    tag
+        A tag of the SavedModels' graphs to use, once for each.
+    """
+    a, b = load(old, tags=tag or None), load(new, tags=tag or None)
+    feeds = gather(partial(_input_spec, a), inputs, feed, feed_bytes)
+    found = analysis.diff(a, b, feeds or None, tolerance=tolerance)
+    if json:
+        first = found.first and {key: getattr(found.first, key) for key in ("name", "op", "port", "detail")}
+        show_json({"changes": list(map(asdict, found.changes)), "first": first})
+    else:
+        show(Text(found.describe(limit=len(found.changes))))
+    if found and exit_code:
+        sys.exit(3)
+
+
+def _input_spec(graph: Graph, name: str) -> Spec:
+    specs = (signature.inputs[name] for signature in graph.signatures.values() if name in signature.inputs)
+    return next(specs, None) or _tensor_spec(graph, name)
