@@ -11,7 +11,7 @@ from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
-from graphexec.graph.opdef import spans
+from graphexec.graph.opdef import checked_attr, spans
 from graphexec.graph.specs import FeatureSpec
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
@@ -48,7 +48,9 @@ def _features(node: Node, scope: Mapping[str, Node]) -> Iterator[tuple[str, Feat
 
     def constant(tensor: Output) -> Any:
         source = scope.get(tensor.node)
-        return source.attrs.get("value") if source is not None and source.op == "Const" else None
+        if source is None or source.op != "Const":
+            return None
+        return checked_attr(source.attrs, "value", "tensor")
 
     def keys(name: str) -> list[str]:
         values = (value for value in map(constant, inputs.get(name, ())) if value is not None)

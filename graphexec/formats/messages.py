@@ -32,6 +32,8 @@ def parse(content: bytes, origin: str, name: str = "") -> proto.Message:
         fault = _complaint(error)
     except UnicodeDecodeError as error:
         fault = f"byte {error.start:,} is not UTF-8; save it in that encoding"
+    except DeprecationWarning:  # Only where warnings are errors.
+        fault = "a string in it has an unknown escape"
     except RecursionError:
         fault = "it is nested too deeply"
     is_binary = re.search(rb"[\x01-\x08\x0e-\x1f]", content[:HEAD])

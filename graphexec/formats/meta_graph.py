@@ -18,6 +18,7 @@ from graphexec.graph import dtypes, proto, shapes, tensors
 from graphexec.graph.graph import Graph
 from graphexec.graph.model import Asset, Model, Saver
 from graphexec.graph.node import Output
+from graphexec.graph.opdef import checked_attr
 from graphexec.graph.specs import CompositeSpec, SignatureSpec, Spec, TensorSpec, tensor_names
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -112,11 +113,7 @@ def _contents(assets: Iterable[Asset], graph: Graph, access: Access) -> Iterator
         with suppress(OpError):
             yield asset.path, (content := access.read(asset.path))
             node = graph[Output.parse(asset.tensor).node]
-            if (
-                node.op == "Const"
-                and (stale := node.attrs.get("value")) is not None
-                and stale.dtype == object
-            ):
+            if node.op == "Const" and (stale := checked_attr(node.attrs, "value", "tensor")).dtype == object:
                 yield from ((os.fsdecode(path), content) for path in stale.flat)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphexec.errors import DataLossError, UnimplementedError
@@ -21,6 +22,7 @@ from graphexec.graph import dtypes, proto
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
+from graphexec.graph.opdef import checked_attr
 
 _OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _CALLS = ("StatefulPartitionedCall", "PartitionedCall")
@@ -92,20 +94,22 @@ class SavedObjects:
         spec: dict[str, Any] = getattr(decode(message.fullargspec), "_asdict", dict)()
         if (names := spec.get("args")) is None:
             return Parameters(tuple(saved.bare_concrete_function.argument_keywords), {})
-        defaults = dict(zip(reversed(names), reversed(spec.get("defaults") or ()), strict=False))
-        return Parameters(tuple(names[message.is_method :]), defaults | (spec.get("kwonlydefaults") or {}))
+        match names, spec.get("defaults") or (), spec.get("kwonlydefaults") or {}:
+            case [*_], [*values], {**keywords} if all(isinstance(name, str) for name in names):
+                defaults = dict(zip(reversed(names), reversed(values), strict=False))
+                return Parameters(tuple(names[message.is_method :]), defaults | keywords)
+        raise _damaged_function()
 
     def traces(self, number: int) -> Iterator[Trace]:
         parameters = self.parameters(number)
         for name in self._trace_names(number):
             message = self._message.concrete_functions[name]
-            if (arguments := decode(message.canonicalized_input_signature)) is not None:
-                yield Trace(
-                    name,
-                    parameters.bind(*arguments),
-                    decode(message.output_signature),
-                    tuple(message.bound_inputs),
-                )
+            match decode(message.canonicalized_input_signature):
+                case [[*args], {**kwargs}]:
+                    results = decode(message.output_signature)
+                    yield Trace(name, parameters.bind(args, kwargs), results, tuple(message.bound_inputs))
+                case other if other is not None:
+                    raise _damaged_function()
 
     def captured(self, number: int, added: list[Node]) -> Output:
         """Return the tensor that stands for an object. A node that must be made for it goes into `added`."""
@@ -150,6 +154,10 @@ class SavedObjects:
         return {number: handles[_owner(key)] for number, key in keys if _owner(key) in handles}
 
 
+def _damaged_function() -> DataLossError:
+    return DataLossError("the model's description of the function's arguments is damaged; call a signature")
+
+
 def _is_public(name: str) -> bool:
     return name == "__call__" or not name.startswith("_")
 
@@ -163,13 +171,20 @@ def _restore_targets(graph: Graph) -> Iterator[tuple[str, Output]]:
     saver = graph.model.saver
     if saver is None or (call := graph[Output.parse(saver.restore).node]).op not in _CALLS:
         return
-    body = graph.library.instantiate(call.attr("f"))
+    body = graph.library.instantiate(checked_attr(call.attrs, "f", "func"))
     given = {Output(node.name): tensor for node, tensor in zip(body.arguments, call.inputs, strict=False)}
     nodes = {node.name: node for node in body.pruned().nodes}
     for node in nodes.values():
-        if node.op in _RESTORERS and node.inputs[0] in given:
+        if node.op in _RESTORERS and len(node.inputs) > 1 and node.inputs[0] in given:
             value = node.inputs[1]
-            while (source := nodes.get(value.node)) and source.op == "Identity":
+            while (source := nodes.get(value.node)) and source.op == "Identity" and source.inputs:
                 value = source.inputs[0]
-            if source and source.op == "RestoreV2" and (names := nodes.get(source.inputs[1].node)):
-                yield names.attr("value")[value.port].decode(errors="replace"), given[node.inputs[0]]
+            if source and source.op == "RestoreV2" and len(source.inputs) > 1:
+                names = (
+                    nodes[source.inputs[1].node].attrs.get("value")
+                    if source.inputs[1].node in nodes
+                    else None
+                )
+                for name in np.ravel(names)[value.port : value.port + 1]:
+                    if isinstance(name, bytes):
+                        yield name.decode(errors="replace"), given[node.inputs[0]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def decode(message: proto.Message) -> Any:
     return value
 
 
-@cache
+@lru_cache(maxsize=256)
 def _record(fields: tuple[str, ...]) -> Any:
     return namedtuple("Record", fields, rename=True)
 
@@ -51,14 +51,23 @@ def _record(fields: tuple[str, ...]) -> Any:
 def composite_spec(message: proto.Message) -> CompositeSpec:
     state = decode(message.type_state)
     match message.type_spec_class, state:
-        case proto.TypeSpec.SPARSE_TENSOR_SPEC, (shape, dtype):
+        case proto.TypeSpec.SPARSE_TENSOR_SPEC, (shape, np.dtype() as dtype) if _is_shape(shape):
             parts = TensorSpec("indices", _INT64), TensorSpec("values", dtype), TensorSpec("shape", _INT64)
             return CompositeSpec("sparse", dtype, shape, parts)
-        case proto.TypeSpec.RAGGED_TENSOR_SPEC, (shape, dtype, int(rank), index_type) if rank <= _MAX_RANK:
+        case proto.TypeSpec.RAGGED_TENSOR_SPEC, (
+            shape,
+            np.dtype() as dtype,
+            int(rank),
+            np.dtype() as index_type,
+        ) if _is_shape(shape) and 0 <= rank <= _MAX_RANK:
             splits = (TensorSpec("row_splits", index_type, (None,)),) * rank
             return CompositeSpec("ragged", dtype, shape, (TensorSpec("values", dtype), *splits))
     inner = tuple(part for spec in specs_in(state) for part in spec.components)
     return CompositeSpec("composite", dtypes.VARIANT, None, inner)
+
+
+def _is_shape(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and all(isinstance(size, int | None) for size in value))
 
 
 def specs_in(nest: Any) -> Iterator[Spec]:

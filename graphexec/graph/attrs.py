@@ -27,7 +27,7 @@ class FunctionRef:
     """A function of the library, with the attrs to instantiate it with."""
 
     name: str
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from graphexec.graph import dtypes, proto
 from graphexec.graph.dtypes import DType
 
 REQUIRED: Any = object()
-MAX_LIST_LENGTH = 1 << 24
+MAX_LIST_LENGTH = 1 << 16
 
 _PYTHON_TYPES: dict[str, Any] = {
     "string": str,
@@ -25,7 +26,16 @@ _PYTHON_TYPES: dict[str, Any] = {
     "bool": bool,
     "type": np.dtype,
     "shape": tuple | None,
+    "tensor": np.ndarray | np.generic | attr_values.PythonValue,
 }
+
+
+def _is_of_type(value: Any, attr_type: str) -> bool:
+    if attr_type == "func":  # A reference, or in a composed graph the function itself.
+        return not any(isinstance(value, other) for other in _PYTHON_TYPES.values())
+    if attr_type == "shape" and isinstance(value, tuple):
+        return all(isinstance(size, int | np.integer | None) for size in value)
+    return isinstance(value, _PYTHON_TYPES.get(attr_type, object))
 
 
 @dataclass(frozen=True)
@@ -71,16 +81,16 @@ class AttrDef:
         element_type = attr_values.element_type(self.type)
         is_list = element_type != self.type
         items = value if is_list and isinstance(value, tuple) else [value]
-        expected = _PYTHON_TYPES.get(element_type, object)
-        if (is_list and items is not value) or not all(isinstance(item, expected) for item in items):
+        if (is_list and items is not value) or not all(_is_of_type(item, element_type) for item in items):
             raise InvalidArgumentError(
-                f"the attr {self.name!r} must be of type {self.type}, but is {value!r}"
+                f"the attr {self.name!r} must be of type {self.type}, but is {reprlib.repr(value)}"
             )
-        if self.minimum is not None and (len(value) if is_list else value) < self.minimum:
+        size = len(value) if is_list else value if self.type == "int" else None
+        if self.minimum is not None and size is not None and size < self.minimum:
             raise InvalidArgumentError(
                 f"the attr {self.name!r} is {value}, below its minimum of {self.minimum}"
             )
-        for item in items if self.allowed else ():
+        for item in items if self.allowed and element_type in ("type", "string") else ():
             if (name := dtypes.name_of(item) if element_type == "type" else item) not in self.allowed:
                 raise InvalidArgumentError(
                     f"the attr {self.name!r} is {name}, but must be one of {', '.join(self.allowed)}"
@@ -89,7 +99,10 @@ class AttrDef:
     @classmethod
     def from_proto(cls, attr: proto.Message) -> AttrDef:
         choices = attr.allowed_values.list
-        allowed = (*(choice.decode() for choice in choices.s), *map(dtypes.enum_name, choices.type))
+        allowed = (
+            *(choice.decode(errors="surrogateescape") for choice in choices.s),
+            *map(dtypes.enum_name, choices.type),
+        )
         # DT_INVALID as a default means that there is none.
         has_default = attr.HasField("default_value") and (attr.type != "type" or attr.default_value.type)
         default = attr_values.decode(attr.default_value) if has_default else REQUIRED
@@ -138,6 +151,8 @@ class OpDef:
 
 def checked_attr(attrs: Mapping[str, Any], name: str, attr_type: str) -> Any:
     """Return one attr, having seen that it is of this type, for those who read it before planning does."""
+    if name not in attrs:
+        raise InvalidArgumentError(f"the attr {reprlib.repr(name)} ({attr_type}) is missing")
     AttrDef(name, attr_type).check(attrs[name])
     return attrs[name]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from graphexec.graph.dtypes import DType
 from graphexec.limits import check_size
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+_MAX_RANK = 64  # NumPy's
 
 # The field that lists a dtype's elements, and the type that each entry of the list stands for.
 _LISTS = {
@@ -38,6 +41,10 @@ def from_proto(message: proto.Message) -> Array:
         raise UnimplementedError(f"a constant of type {dtypes.name_of(dtype)} cannot be decoded")
     dtype = dtypes.storage(dtype)
     shape = tuple(dim.size for dim in message.tensor_shape.dim)
+    if len(shape) > _MAX_RANK or (
+        math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize and 0 in shape
+    ):
+        raise InvalidArgumentError(f"no array can have the shape {reprlib.repr(list(shape))}")
     check_size(shape, dtype)
     size = math.prod(shape)
     if content := message.tensor_content:
@@ -68,7 +75,7 @@ def handle_from_proto(message: proto.Message) -> proto.Message:
 def _listed_elements(message: proto.Message, dtype: DType) -> Array:
     if dtype == dtypes.STRING:
         return np.array(list(message.string_val), object)
-    if message.float8_val:
+    if message.float8_val and dtype.itemsize <= 2:
         return np.frombuffer(message.float8_val, np.uint8).astype(f"u{dtype.itemsize}").view(dtype)
     if dtype.name not in _LISTS:
         return np.array(list(message.int_val), np.int32).astype(dtype)
