@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 from collections.abc import Iterable
 from typing import Any
+
+# Comparing two names takes time in the product of their lengths, so few are compared, and no long ones.
+_MOST_COMPARED, _LONGEST_COMPARED = 100, 300
 
 
 class OpError(Exception):
@@ -103,7 +107,11 @@ class DataLossError(OpError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known names nearest to `name`, or nothing."""
+    if len(name) > _LONGEST_COMPARED:
+        return ""
     known = list(known)
     in_other_scopes = [other for other in known if other.lower().endswith("/" + name.lower())]
-    near = in_other_scopes[:3] or difflib.get_close_matches(name, known)
+    pieces = {name[at : at + 3] for at in range(0, len(name), 1 + len(name) // 16)}
+    likely = heapq.nlargest(_MOST_COMPARED, known, key=lambda other: sum(map(other.__contains__, pieces)))
+    near = in_other_scopes[:3] or difflib.get_close_matches(name, likely)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -1,4 +1,4 @@
-"""The cap on the size of any one array.
+"""The caps on nesting, and on the size of any one array.
 
 Whatever makes an array that can be far larger than its inputs calls `check_size` first.
 """
@@ -17,12 +17,23 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError, ResourceExhaustedError
 
+# Planning and running take a few of Python's 1,000 frames for each level of loops, branches and calls.
+MAX_NESTING = 64
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the memory limit of our cgroup and of each above it, in either version of the interface."""
+    groups = [Path("/")]
+    with suppress(OSError):
+        groups += [Path(line.split(":", 2)[2]) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    for group in {above for own in groups for above in (own, *own.parents)}:
+        for name in f"{group}/memory.max", f"/memory{group}/memory.limit_in_bytes":
+            with suppress(OSError, ValueError):  # No such file, or one that reads "max".
+                yield int(Path(f"/sys/fs/cgroup{name}").read_text())
+
 
 def _memory_available() -> int:
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # No cgroup, or one whose limit reads "max".
-        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return physical
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()])
 
 
 DEFAULT_MEMORY_LIMIT = _memory_available() // 2
@@ -39,6 +50,11 @@ def check_size(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
             f"an array of shape {list(map(int, shape))} needs {size:,} bytes, "
             f"and memory_limit is {memory_limit.get():,}"
         )
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise ResourceExhaustedError(f"loops, branches or calls nest more than {MAX_NESTING} deep")
 
 
 @contextmanager

@@ -47,6 +47,12 @@ class Builder:
     def load(self):
         return gx.load(self.message)
 
+    def saved_model(self, inputs, outputs):
+        """Return it as a SavedModel, whose "serving_default" has these two dicts of tensors."""
+        named = [{key: {"name": name} for key, name in each.items()} for each in (inputs, outputs)]
+        signatures = {"serving_default": {"inputs": named[0], "outputs": named[1]}}
+        return proto.SavedModel(meta_graphs=[{"graph_def": self.message, "signature_def": signatures}])
+
     def placeholder(self, name, dtype="float32", shape=None):
         return self.Placeholder(name=name, dtype=dtype, shape=shape)
 

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.inline import callee_of, inline_calls
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.function import Function, argument
 from graphexec.graph.graph import PLACEHOLDERS, Graph, TensorSpec
 from graphexec.graph.node import Node, Output
+from graphexec.limits import MAX_NESTING
 
 
 def expose(graph: Graph, names: Sequence[str]) -> Graph:
     """Inline the calls that these node names lead into, as "call/inner" leads into "call"."""
-    while True:
-        scopes = {
-            name[:end] for name in names if name not in graph for end in range(len(name)) if name[end] == "/"
-        }
-        calls = {name for name in scopes if name in graph and callee_of(graph[name], graph.library)}
-        whole = Function("", (), graph.order, ())
-        if not calls or (opened := inline_calls(whole, graph.library, only=calls)) is whole:
-            return graph
+    for _ in range(MAX_NESTING):
+        hidden = [name for name in names if name not in graph]
+        scopes = (node for name in hidden for node in graph if name.startswith(f"{node.name}/"))
+        if not (calls := {node.name for node in scopes if callee_of(node, graph.library)}):
+            break
+        whole, allowance = Function("", (), graph.order, ()), Allowance.for_nodes(len(graph.library.ops()))
+        if (opened := inline_calls(whole, graph.library, allowance, only=calls)) is whole:
+            break
         graph = graph.with_nodes(opened.nodes)
+    return graph
 
 
 def cut(

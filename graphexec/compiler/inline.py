@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
+from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.nesting import Turn, dtype_of, makes_ref, role
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
@@ -12,10 +13,9 @@ from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import flat_dtypes
+from graphexec.limits import check_nesting
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-# Functions that each call the next one twice would otherwise grow without bound.
-MAX_INLINED_NODES = 500_000
 
 
 def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:
@@ -35,14 +35,18 @@ def as_call(node: Node, library: Library) -> Node:
     return replace(node, op="PartitionedCall", attrs={"f": FunctionRef(node.op, attrs), **types})
 
 
-def inline_calls(function: Function, library: Library, only: Container[str] | None = None) -> Function:
+def inline_calls(
+    function: Function, library: Library, allowance: Allowance, only: Container[str] | None = None
+) -> Function:
     """Inline every call, or `only` some. A body's nodes are named "call/node".
 
-    A call stays where the function is recursive, or where its inputs may be dead.
+    A call stays where the function is recursive, where its inputs may be dead, or past the allowance.
     """
     if isinstance(function, Turn):
         return function
-    inliner = _Inliner(library, {node.name: node for node in function.arguments + function.nodes}, only)
+    inliner = _Inliner(
+        library, {node.name: node for node in function.arguments + function.nodes}, allowance, only
+    )
     nodes = tuple(inliner.expand(function.nodes, (function.name,)))
     return function if nodes == function.nodes else function.with_nodes(nodes)
 
@@ -52,10 +56,12 @@ def _may_kill(node: Node) -> bool:
 
 
 class _Inliner:
-    def __init__(self, library: Library, nodes: dict[str, Node], only: Container[str] | None) -> None:
+    def __init__(
+        self, library: Library, nodes: dict[str, Node], allowance: Allowance, only: Container[str] | None
+    ) -> None:
         self.library, self.nodes, self.taken, self.only = library, nodes, set(nodes), only
         self.may_be_dead: set[str] = set()
-        self.count = 0
+        self.allowance = allowance
 
     def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
         for node in (as_call(node, self.library) for node in nodes):
@@ -65,17 +71,18 @@ class _Inliner:
             if (body := self._body_to_inline(node, stack)) is None:
                 yield node
             else:
-                self.count += 1 + len(body.nodes)
+                self.allowance.inlined_nodes -= 1 + len(body.nodes)
                 *inner, end = self._instantiate(node, body)
                 yield from self.expand(tuple(inner), (*stack, body.name))
                 yield end
 
     def _body_to_inline(self, node: Node, stack: tuple[str, ...]) -> Function | None:
-        if node.op not in CALLS or node.name in self.may_be_dead or self.count > MAX_INLINED_NODES:
+        if node.op not in CALLS or node.name in self.may_be_dead or self.allowance.inlined_nodes < 0:
             return None
         if self.only is not None and node.name not in self.only:
             return None
         with node.blamed():
+            check_nesting(len(stack))
             body = self.library.instantiate(node.attr("f"))
             if len(node.inputs) != len(body.arguments):
                 raise InvalidArgumentError(

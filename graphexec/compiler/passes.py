@@ -30,12 +30,13 @@ def compile_function(
     A function that is `watched` keeps its TF1 control flow as it is wired.
     """
     function = function.pruned() if function.name else function  # A step comes pruned.
-    function = decode_variant_constants(inline_calls(function, library))
+    function = decode_variant_constants(inline_calls(function, library, binder.allowance))
     if fuse and not watched and (structured := structure(carry_arrays_in_flows(function))) is not function:
-        function = inline_calls(structured, library)  # Calls after a Merge have become safe from dead values.
+        # Calls after a Merge have become safe from dead values.
+        function = inline_calls(structured, library, binder.allowance)
     function = collapse_frames(function)
     program = binder.program(function)
     if observe:
         program = observe(program)
     program = pass_dead_values(read_refs(program, function), function)
-    return simplify(program) if fuse else program
+    return simplify(program, binder.allowance) if fuse else program

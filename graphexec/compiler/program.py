@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.callees import check_callees
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework import current
@@ -48,6 +49,7 @@ class Binder:
     plan: Callable[[Any], current.Function]
     instances: dict[Any, Any]
     producer: int
+    allowance: Allowance = field(default_factory=Allowance)
 
     def program(self, function: Function) -> Program:
         """Bind each node, having seen that its attrs and the types of its inputs are as its op says."""
@@ -58,9 +60,12 @@ class Binder:
             with node.blamed():
                 ctx, callees = self._context(node, function.name)
                 _check_inputs(node.inputs, ctx.input_types, types)
+                self.allowance.spend_outputs(len(node.inputs), len(ctx.output_types))
                 check_callees(ctx)
                 operations.append(bind(find_kernel(node, ctx.attrs), ctx, callees, self.instances))
             types.update(zip(operations[-1].outputs, ctx.output_types, strict=True))
+        if strays := [tensor for tensor in function.results if tensor not in types]:
+            raise InvalidArgumentError(f"the result {str(strays[0])!r} does not exist")
         return Program(
             function.name, arguments, tuple(operations), function.results, function.targets, {}, types
         )

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.program import Program
 from graphexec.framework.current import Effect
 from graphexec.framework.operation import Operation
@@ -20,11 +22,14 @@ from graphexec.limits import limit_memory, memory_limit
 
 # A larger array is cheaper to make when needed than to keep.
 _MAX_FOLDED_BYTES = 64 << 20
+_ALWAYS_FOLDED_BYTES = 1024  # Shapes and axes fold even when the allowance is spent.
+_FOLDS_OF_A_CONSTANT = 4
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
 
 
-def simplify(program: Program) -> Program:
-    for rewrite in (drop_pivots, skip_identities, fold_constants, merge_duplicates, drop_unused):
+def simplify(program: Program, allowance: Allowance) -> Program:
+    fold = partial(fold_constants, allowance=allowance)
+    for rewrite in (drop_pivots, skip_identities, fold, merge_duplicates, drop_unused):
         program = rewrite(program)
     return program
 
@@ -99,18 +104,18 @@ def merge_duplicates(program: Program) -> Program:
     return _redirect(program, twin_outputs)
 
 
-def fold_constants(program: Program) -> Program:
+def fold_constants(program: Program, allowance: Allowance) -> Program:
     """Run now whatever depends on constants alone. What fails stays, to fail when it is reached."""
     constants = dict(program.constants)
     folded: set[str] = set()
     operations = []
-    with limit_memory(min(memory_limit.get(), _MAX_FOLDED_BYTES)), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         for operation in program.operations:
             if not folded.isdisjoint(operation.after):
                 operation = replace(
                     operation, after=tuple(name for name in operation.after if name not in folded)
                 )
-            if (values := _evaluate(operation, constants)) is None:
+            if (values := _evaluate(operation, constants, allowance)) is None:
                 operations.append(operation)
             else:
                 constants.update(zip(operation.outputs, map(read_only, values), strict=True))
@@ -118,17 +123,33 @@ def fold_constants(program: Program) -> Program:
     return replace(program, operations=tuple(operations), constants=constants)
 
 
-def _evaluate(operation: Operation, constants: dict[Output, Any]) -> Sequence[Any] | None:
+def _evaluate(
+    operation: Operation, constants: dict[Output, Any], allowance: Allowance
+) -> Sequence[Any] | None:
     if (
         operation.callees
         or not _is_free(operation)
         or not all(tensor in constants for tensor in operation.inputs)
     ):
         return None
+    inputs = [constants[tensor] for tensor in operation.inputs]
+    is_given = operation.node.op == "Const"  # Its value has been decoded already, so it costs nothing.
+    room = _MAX_FOLDED_BYTES if is_given else max(allowance.folded_bytes, _ALWAYS_FOLDED_BYTES)
+    if max(map(_size, inputs), default=0) > room:
+        return None
     try:
-        return operation.call([constants[tensor] for tensor in operation.inputs])
+        with limit_memory(min(memory_limit.get(), _MAX_FOLDED_BYTES, room)):
+            outputs = operation.call(inputs)
     except Exception:
         return None
+    allowance.folded_bytes += sum(map(_size, outputs)) * (_FOLDS_OF_A_CONSTANT if is_given else -1)
+    return outputs
+
+
+def _size(value: Any) -> int:
+    is_text = isinstance(value, np.ndarray) and value.dtype == object
+    text = sum(len(item) for item in value.flat if isinstance(item, bytes)) if is_text else 0
+    return getattr(value, "nbytes", 0) + text
 
 
 def drop_unused(program: Program) -> Program:

@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from typing import Any, TypeAlias, TypeVar
 
 from graphexec.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
+from graphexec.framework.forks import renewed_after_fork
 
 DEFAULT_CONTAINER = "localhost"
 STEP_PREFIX = "__per_step_"
@@ -47,7 +48,7 @@ class Container:
         self.closed = closed
         self._resources: dict[Key, Any] = {}
         self._opening: dict[Key, Future[None]] = {}
-        self._lock = threading.RLock()
+        self._lock = renewed_after_fork(threading.RLock())
 
     def __len__(self) -> int:
         return len(self._resources)
@@ -171,7 +172,7 @@ class ResourceMgr:
     def __init__(self) -> None:
         self._containers: dict[str, Container] = {}
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = renewed_after_fork(threading.Lock())
 
     def __iter__(self) -> Iterator[Container]:
         return (each for each in list(self._containers.values()) if not each.name.startswith("_"))

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.cell import Cell, frozen, read
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import Shape, Tensor
 from graphexec.framework.resources import Resource
 from graphexec.graph.dtypes import DType, describe, storage
@@ -30,7 +31,7 @@ class Variable(Cell, Resource):
         super().__init__(frozen(value))
         self.name, self.dtype = name, dtype
         self.declared_shape = shape
-        self.lock = threading.RLock()
+        self.lock = renewed_after_fork(threading.RLock())
         self._existence = Cell()
 
     def __str__(self) -> str:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from graphexec.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, did_you_mean
 from graphexec.graph import proto
 from graphexec.graph.attrs import Attrs, FunctionRef
 from graphexec.graph.function import Function, argument
 from graphexec.graph.node import Node, Output, split_inputs
 from graphexec.graph.op_table import find_op
 from graphexec.graph.opdef import OpDef, spans
+
+# A function that hands itself ever larger attrs would otherwise be instantiated without end.
+MAX_INSTANCES, _MAX_ATTR_TEXT = 256, 1 << 16
 
 
 class Library(Mapping[str, Function]):
@@ -20,7 +23,7 @@ class Library(Mapping[str, Function]):
     def __init__(self, definitions: Iterable[proto.Message] = ()) -> None:
         self._definitions = {definition.signature.name: definition for definition in definitions}
         self._signatures: dict[str, OpDef] = {}
-        self._instances: dict[tuple[str, str], Function] = {}
+        self._instances: dict[str, dict[str, Function]] = {}
 
     def __getitem__(self, name: str) -> Function:
         if name not in self:
@@ -57,11 +60,15 @@ class Library(Mapping[str, Function]):
             hint = did_you_mean(reference.name, self)
             raise NotFoundError(f"the library has no function called {reference.name!r}.{hint}")
         bindings = signature.checked_attrs(reference.attrs)
-        key = (reference.name, repr(bindings))
-        if key not in self._instances:
+        instances, key = self._instances.setdefault(reference.name, {}), repr(bindings)
+        if key not in instances:
+            if len(instances) >= MAX_INSTANCES or len(key) > _MAX_ATTR_TEXT:
+                raise ResourceExhaustedError(
+                    f"{reference.name!r} has more than {MAX_INSTANCES} sets of attrs, or a vast one"
+                )
             reader = _BodyReader(self, self._definitions[reference.name], signature, bindings)
-            self._instances[key] = reader.function()
-        return self._instances[key]
+            instances.setdefault(key, reader.function())
+        return instances[key]
 
 
 class _BodyReader:
@@ -126,7 +133,7 @@ class _BodyReader:
                 group, index = [], ["0"]
         if not index:
             return group
-        if index[0].isdecimal() and int(index[0]) < len(group):
+        if index[0].isdecimal() and len(index[0]) < 10 and int(index[0]) < len(group):
             return [group[int(index[0])]]
         raise InvalidArgumentError(f"in the function {self.signature.name!r}, {name!r} names no tensor")
 

@@ -21,6 +21,7 @@ from graphexec.kernels.rules import (
     in_float32,
     truncated_quotient,
 )
+from graphexec.kernels.strings import join_columns
 
 UNARY = {
     "Abs": np.abs,
@@ -81,7 +82,7 @@ for _op, _binary in BINARY.items():
 @kernel("Add")
 @broadcasting
 def add(x: Tensor, y: Tensor) -> Tensor:
-    return np.asarray(x + y, object) if x.dtype == STRING else x + y
+    return join_columns(b"", list(np.broadcast_arrays(x, y))) if x.dtype == STRING else x + y
 
 
 @kernel("AddN", "AccumulateNV2")

@@ -11,6 +11,7 @@ from __future__ import annotations
 import asyncio
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,7 @@ from graphexec.framework.current import Effect, current_lane, current_step
 from graphexec.framework.operation import Operation
 from graphexec.limits import memory_limit
 from graphexec.runtime.loops import uninterrupted
+from graphexec.runtime.sharing import short_turns
 from graphexec.runtime.step import Host, Step
 
 T = TypeVar("T")
@@ -160,6 +162,15 @@ async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Fut
     return cast(T, result)
 
 
+# A fork waits for this work, which holds the locks of regions, of LLVM and of imports that a child will need.
+_aside = threading.RLock()
+os.register_at_fork(
+    before=_aside.acquire,
+    after_in_parent=_aside.release,
+    after_in_child=_aside._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
 def work_aside(host: Host, work: Callable[[], None]) -> None:
     """Do work that no caller waits for, such as compiling. It gives up if the session closes."""
     step = Step(host)
@@ -167,7 +178,7 @@ def work_aside(host: Host, work: Callable[[], None]) -> None:
     current_step.set(step)
     current_lane.set(lane)
     memory_limit.set(host.options.memory_limit)
-    with suppress(_Abandoned), np.errstate(all="ignore"):
+    with _aside, short_turns, suppress(_Abandoned), np.errstate(all="ignore"):
         lane.poll()
         work()
 
@@ -175,7 +186,8 @@ def work_aside(host: Host, work: Callable[[], None]) -> None:
 def _outcome(work: Callable[[], T]) -> tuple[Any, BaseException | None]:
     """Carry an exception as a value: asyncio's futures remake a TimeoutError, and hang on StopIteration."""
     try:
-        return work(), None
+        with short_turns:
+            return work(), None
     except BaseException as error:
         return None, error
 

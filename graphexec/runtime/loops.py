@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from graphexec.errors import InternalError
+from graphexec.framework.forks import renewed_after_fork
 
 T = TypeVar("T")
 
@@ -75,7 +76,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
             concurrent.futures.wait([finished])
 
 
-_starting = threading.Lock()
+_starting = renewed_after_fork(threading.Lock())
 
 
 def _background_loop(name: str) -> asyncio.AbstractEventLoop:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from graphexec.compiler import partition
+from graphexec.compiler.allowance import Allowance
+from graphexec.compiler.nesting import Nested
 from graphexec.compiler.passes import compile_function
 from graphexec.compiler.program import Binder, Program
 from graphexec.compiler.python_calls import bind_python_calls
@@ -17,20 +18,19 @@ from graphexec.compiler.python_source import Generated, generate_chain
 from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import ResourceExhaustedError
 from graphexec.framework.current import Effect
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import backend
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
-from graphexec.limits import limit_memory
+from graphexec.limits import check_nesting, limit_memory
 from graphexec.runtime.events import Watch, reporting
 from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.recursion import recurse
 from graphexec.runtime.region import Region
 from graphexec.runtime.scheduler import Schedule, Unit, blame, run_node
 from graphexec.runtime.step import Host
-
-MAX_RECURSION = 1000
-_depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
 class Plan:
@@ -77,16 +77,9 @@ class Plan:
     async def __call__(self, *inputs: Any) -> Sequence[Any]:
         if self._schedule is None:
             return await self.regions[0].run_async(inputs)
-        return await (self._recurse(self._schedule, inputs) if self.recursive else self._schedule.run(inputs))
-
-    async def _recurse(self, schedule: Schedule, inputs: Sequence[Any]) -> Sequence[Any]:
-        if _depth.get() >= MAX_RECURSION:
-            raise ResourceExhaustedError(f"{self.name!r} called itself more than {MAX_RECURSION:,} deep")
-        token = _depth.set(_depth.get() + 1)
-        try:
-            return await schedule.run(inputs)
-        finally:
-            _depth.reset(token)
+        if self.recursive:
+            return await recurse(self.name, partial(self._schedule.run, inputs))
+        return await self._schedule.run(inputs)
 
     def sync(self, *inputs: Any) -> Sequence[Any]:
         region = self.regions[0]
@@ -111,7 +104,7 @@ class Planner:
 
     def __init__(self, graph: Graph, host: Host) -> None:
         self.graph, self.host = graph, host
-        self.lock = threading.RLock()
+        self.lock = renewed_after_fork(threading.RLock())
         self._functions: dict[Function, Plan] = {}
         self._kernels: defaultdict[Any, dict[Any, Any]] = defaultdict(dict)
 
@@ -121,9 +114,18 @@ class Planner:
         with self.lock, limit_memory(self.host.options.memory_limit):
             # Work on a copy, so that a failure leaves no half-made plan behind.
             plans = {} if watch else dict(self._functions)
-            plan = self._plan(step, plans, watch)
+            self._allowance = Allowance.for_nodes(len(step.nodes) + len(self.graph.library.ops()))
+            self._depth = 0
+            try:
+                plan = self._plan(step, plans, watch)
+            except RecursionError:
+                raise ResourceExhaustedError("the graph is nested too deeply to plan") from None
+            finally:
+                # A TF1 loop or branch becomes a new function in each step's plan, and must go when that does.
+                for function in [each for each in plans if each is step or isinstance(each, Nested)]:
+                    del plans[function]
+                    self._kernels.pop(function, None)
             if not watch:
-                del plans[step]
                 self._functions = plans
             return plan
 
@@ -132,14 +134,18 @@ class Planner:
     ) -> Plan:
         function = self.graph.library.instantiate(reference)
         if function not in plans:
+            check_nesting(self._depth)
             plans[function] = Plan(function, self.graph.result_dtypes(function))
             binder = Binder(
                 lambda callee: self._plan(callee, plans, watch),
                 self._kernels[function.name and function],
                 self.graph.producer,
+                self._allowance,
             )
             observe = partial(_observe, watch=watch)
+            self._depth += 1
             program = compile_function(function, self.graph.library, binder, observe, self.host.options.fuse)
+            self._depth -= 1
             plans[function].finish(program, self.host)
         elif not plans[function].finished:
             plans[function].recursive = True

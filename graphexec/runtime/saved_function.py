@@ -19,7 +19,8 @@ from graphexec.graph.node import Node, Output
 from graphexec.graph.specs import Spec, TensorSpec
 from graphexec.runtime.call import Call
 from graphexec.runtime.composites import put_together, take_apart
-from graphexec.runtime.signature import PlanCall, PlannedOnDemand, Resolved
+from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
+from graphexec.runtime.signature import PlanCall
 
 
 class SavedFunction(PlannedOnDemand):

@@ -32,6 +32,7 @@ from graphexec.runtime.loops import uninterrupted
 from graphexec.runtime.options import Options
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
+from graphexec.runtime.sharing import BlasCap
 from graphexec.runtime.signature import Entries, Pack, Signature
 from graphexec.runtime.step import Host, close_awaiting, close_blocking
 
@@ -50,7 +51,8 @@ class Session:
     fuse: False runs each node as its own coroutine, with no rewrites and no machine code.
     native: None compiles what is hot in the background, True compiles at the first call with each
         shape, and False leaves everything to NumPy.
-    threads: the most cores that one step may use; by default, all that the process may.
+    threads: the most cores that one step may use; by default, all that the process may. BLAS has one
+        setting for the whole process, so this caps it for everybody while the session is open.
     allow_files: True, or some folders, where the graph may read and write. By default it reads only
         in its own folder, and writes nowhere.
     memory_limit: the most bytes that one array may take; by default, half of the machine's memory.
@@ -79,6 +81,8 @@ class Session:
         self._files = FileSystem(Access.of(graph.model.folders, allow_files), graph.model.files)
         self._files.install(self.resources)
         try:
+            if threads is not None:
+                self.resources.create(BlasCap, "blas", BlasCap(threads), container="_threads")
             self._initialize()
         except BaseException:
             self.close()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -12,13 +11,13 @@ from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
 from graphexec.graph.specs import SignatureSpec, Spec, TensorSpec, tensor_names
-from graphexec.runtime.call import Call, Runnable
+from graphexec.runtime.batching import Batched
+from graphexec.runtime.call import Call
 from graphexec.runtime.composites import put_together, take_apart
-from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
 
 T = TypeVar("T")
 Pack: TypeAlias = Callable[[Sequence[Any]], Any]
-Resolved: TypeAlias = tuple[Call, Sequence[Any]]
 
 
 class PlanCall(Protocol):
@@ -53,26 +52,6 @@ class Entries(Mapping[str, T]):
         return repr(self._entries)
 
 
-class PlannedOnDemand(Runnable):
-    """Its arguments choose among calls, each planned at its first use, and then off the event loop."""
-
-    @abstractmethod
-    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
-        """As `_resolve`, but return None where that would have to plan."""
-
-    async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
-        return await call.run(values, self._timeout)
-
-    async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
-        await self._resolve_aside(args, kwargs)
-        return await super().warm(*args, **kwargs)
-
-    async def _resolve_aside(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
-        args = [dict(arg) if type(arg) is dict else arg for arg in args]  # The caller may reuse its dict.
-        return await on_worker(lambda: self._resolve(args, kwargs), polls=False)
-
-
 class Signature(PlannedOnDemand):
     """Takes its inputs as keywords or as one mapping, and returns a dict. A lone input may go by position.
 
@@ -98,6 +77,20 @@ class Signature(PlannedOnDemand):
             hint = did_you_mean(str(key), self.inputs) or f" It takes {self._listing(self._keys)}."
             raise InvalidArgumentError(f"the signature {self.name!r} has no input {key!r}.{hint}")
         return self.inputs[key]
+
+    def batched(self, max_size: int = 64, max_wait: float = 0.002) -> Batched:
+        """Return a twin whose concurrent callers share runs, and each get their own rows of the outputs.
+
+        The first dimension of every input and output must be rows, which do not affect each other.
+        A run has at most `max_size` rows, padded to a power of two, and a request waits at most `max_wait`
+        seconds for company. A bad row, a time-out or a cancellation touches only its own caller.
+        """
+        for key, spec in [*self.inputs.items(), *self.outputs.items()]:
+            if not isinstance(spec, TensorSpec) or not (spec.shape is None or spec.shape[:1] == (None,)):
+                raise InvalidArgumentError(
+                    f"batching needs dense tensors with any number of rows, but {key!r} is {spec}"
+                )
+        return Batched(self, max_size, max_wait).with_options(timeout=self._timeout, watch=self._watch)
 
     def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         # The usual call needs one lookup. Every plan feeds the inputs that have defaults, so none is missed.

@@ -20,6 +20,7 @@ import numpy as np
 
 from graphexec.errors import CancelledError, DeadlineExceededError, FailedPreconditionError, OpError
 from graphexec.framework.current import current_lane, current_step
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.resources import (
     Resource,
     ResourceMgr,
@@ -33,7 +34,7 @@ from graphexec.runtime.options import Options
 
 T = TypeVar("T")
 
-_creating_container = threading.Lock()
+_creating_container = renewed_after_fork(threading.Lock())
 _late_cleanups: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
 
 
@@ -165,7 +166,11 @@ class Step:
     def _reason(self) -> OpError:
         if self._closed:
             return CancelledError("the session was closed while the step ran")
-        return DeadlineExceededError(f"the step did not finish within its time-out of {self.timeout:g} s")
+        return past_deadline(self.timeout)
+
+
+def past_deadline(timeout: float | None) -> OpError:
+    return DeadlineExceededError(f"the step did not finish within its time-out of {timeout:g} s")
 
 
 class Host:
@@ -180,10 +185,17 @@ class Host:
         self._released = False
         self._steps: set[Step] = set()
         self._lock = threading.RLock()
+        renewed_after_fork(self)
+
+    def _at_fork_reinit(self) -> None:
+        """The steps of the parent's threads will never end in a child, which must not wait for them."""
+        self._steps, self._lock = set(), threading.RLock()
 
     def admit(self, step: Step) -> None:
+        """Count a step as running. One that was admitted ahead of its start may start during the grace."""
         with self._lock:
-            self.check_open()
+            if self.closed and step not in self._steps:
+                self.check_open()
             self._steps.add(step)
 
     def check_open(self) -> None:

@@ -1,0 +1,31 @@
+"""How much planning one step may make, so that its cost grows no faster than the file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphexec.errors import ResourceExhaustedError
+
+MAX_LISTED_OUTPUTS = 250_000
+_FEW_OUTPUTS = 16
+
+
+@dataclass
+class Allowance:
+    """What is left, for a step and all that it calls. Inlining and folding stop when theirs is spent."""
+
+    inlined_nodes: int = 20_000
+    folded_bytes: int = 256 << 20
+    listed_outputs: int = MAX_LISTED_OUTPUTS
+
+    @classmethod
+    def for_nodes(cls, count: int) -> Allowance:
+        return cls(inlined_nodes=cls.inlined_nodes + 8 * count)
+
+    def spend_outputs(self, inputs: int, outputs: int) -> None:
+        """A file spells out each input of a node, but one number can give it any count of outputs."""
+        self.listed_outputs -= max(outputs - inputs - _FEW_OUTPUTS, 0)
+        if self.listed_outputs < 0:
+            raise ResourceExhaustedError(
+                f"the step's lists of outputs hold over {MAX_LISTED_OUTPUTS:,} tensors"
+            )

@@ -1,0 +1,218 @@
+"""Concurrent callers of a signature share one run.
+
+Requests on one event loop, whose rows have the same shapes, gather until their batch is full or its
+first has waited long enough. From that first request on the batch is a step of the session, so closing
+with grace lets it finish. A batch that fails is run again in halves, until the error has one owner.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable, Sequence
+from contextvars import Context
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphexec.errors import FailedPreconditionError, InvalidArgumentError
+from graphexec.framework.current import Effect
+from graphexec.graph.dtypes import describe
+from graphexec.graph.tensors import Array
+from graphexec.runtime.call import Call
+from graphexec.runtime.loops import cancel_and_wait, run_blocking
+from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
+from graphexec.runtime.step import Step, close_blocking, past_deadline
+
+# How long a run goes on after one of its callers has left, before it starts again without that one's rows.
+_PATIENCE_SECONDS = 0.1
+
+
+class Batched(PlannedOnDemand):
+    """What `Signature.batched` returns. It is called as the signature is. `stream` runs alone."""
+
+    def __init__(self, signature: PlannedOnDemand, max_size: int, max_wait: float) -> None:
+        if max_size < 1 or not max_wait >= 0:
+            raise InvalidArgumentError(
+                f"max_size must be at least 1 and max_wait at least 0, but they are {max_size} and {max_wait}"
+            )
+        self.signature, self.max_size, self.max_wait = signature, max_size, max_wait
+        self._gathering: dict[Hashable, _Batch] = {}
+
+    def __repr__(self) -> str:
+        return f"<Batches of up to {self.max_size} rows for {self.signature!r}>"
+
+    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+        return self.signature._planned(args, kwargs)
+
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+        return self.signature._resolve(args, kwargs)
+
+    def explain(self) -> str:
+        return self.signature.explain()
+
+    async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
+        inputs = call._inputs(values)
+        if not 0 < (rows := _count_rows(call, inputs)) <= self.max_size:
+            return await call.run(inputs, self._timeout)
+        call.host.check_open()
+        loop = asyncio.get_running_loop()
+        key = (loop, call, *[x.shape[1:] for x in inputs])
+        if (batch := self._gathering.get(key)) is not None and batch.rows + rows > self.max_size:
+            batch.seal()
+        batch = self._gathering.get(key) or _Batch(self, key, call)
+        return call.pack(await batch.answer(_Request(inputs, rows, loop.create_future()), self._timeout))
+
+    def sync(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run and wait. Threads that do so share batches too."""
+        return run_blocking(self._run(args, kwargs))
+
+    async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return once every size of batch has been compiled for rows like these."""
+        call, values = await self._resolve_aside(args, kwargs)
+        inputs = call._inputs(values)
+        if _count_rows(call, inputs):
+            for size in sorted(
+                {self._rounded(1 << power) for power in range(self.max_size.bit_length() + 1)}
+            ):
+                await call.run([x[:1].repeat(size, axis=0) for x in inputs], self._timeout, compile_now=True)
+        return await self._run(args, kwargs)
+
+    def _rounded(self, rows: int) -> int:
+        return min(1 << (rows - 1).bit_length(), self.max_size)
+
+
+def _count_rows(call: Call, inputs: Sequence[Any]) -> int:
+    if call.plan.effect is Effect.WRITES:
+        raise FailedPreconditionError(
+            "the signature changes state or draws random numbers, so its callers cannot share a run"
+        )
+    counts = {len(x) if getattr(x, "ndim", 0) else None for x in inputs}
+    if len(counts) != 1 or (count := counts.pop()) is None:
+        found = ", ".join(map(describe, inputs)) or "none"
+        raise InvalidArgumentError(f"batched inputs must all have the same first dimension, but are {found}")
+    return count
+
+
+class _Request(NamedTuple):
+    inputs: Sequence[Array]
+    rows: int
+    reply: asyncio.Future[Any]  # its outputs or its error, either as a value; cancelled if its caller leaves
+
+
+class _Batch:
+    def __init__(self, owner: Batched, key: Hashable, call: Call) -> None:
+        self.owner, self.key, self.call = owner, key, call
+        self.requests: list[_Request] = []
+        self.rows = self.callers = 0
+        self.running: asyncio.Timeout | None = None
+        self.step = Step(call.host)
+        call.host.admit(self.step)
+        self.loop, self.sealed = asyncio.get_running_loop(), asyncio.Event()
+        self.timer = self.loop.call_later(owner.max_wait, self.seal)
+        # It belongs to no one caller, so it takes no one's context.
+        self.task = self.loop.create_task(self.step.run(self._serve), context=Context())
+        self.task.add_done_callback(self._end)
+        owner._gathering[key] = self
+
+    def seal(self) -> None:
+        """Take no more requests."""
+        if not self.sealed.is_set():
+            self.sealed.set()
+            self.timer.cancel()
+            del self.owner._gathering[self.key]
+
+    async def answer(self, request: _Request, timeout: float | None) -> Any:
+        """Join the batch, and return one's own outputs. The last caller to leave ends its task."""
+        self.requests.append(request)
+        self.rows += request.rows
+        self.callers += 1
+        if self.rows == self.owner.max_size:
+            self.seal()
+        try:
+            async with asyncio.timeout(timeout):
+                outcome = await request.reply
+        except TimeoutError:
+            raise past_deadline(timeout) from None
+        finally:
+            self.callers -= 1
+            if not self.callers:
+                self.seal()
+                await cancel_and_wait([self.task])
+            elif request.reply.cancelled():
+                self._lose_patience()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def _lose_patience(self) -> None:
+        """Where time depends on values, the rows of a caller who left may be all that holds up the rest."""
+        plan = self.call.plan
+        if self.running is not None and self.running.when() is None and (plan.awaits or plan.callees):
+            self.running.reschedule(self.loop.time() + _PATIENCE_SECONDS)
+
+    async def _serve(self) -> None:
+        await self.sealed.wait()
+        groups = [self.requests]
+        while groups:
+            if not (group := [request for request in groups.pop() if not request.reply.done()]):
+                continue
+            try:
+                outputs = await self._outputs(group)
+            except Exception as error:
+                self.step.poll()  # If the session has closed, no row is to blame.
+                if len(group) == 1:
+                    _reply(group[0], error)
+                else:
+                    groups += group[len(group) // 2 :], group[: len(group) // 2]
+                    await asyncio.sleep(0)
+            else:
+                if outputs is None:
+                    groups.append(group)
+                else:
+                    self._hand_out(group, outputs)
+
+    async def _outputs(self, group: Sequence[_Request]) -> Sequence[Any] | None:
+        """Run these requests, padded with copies of the last row. Returns None if patience ran out."""
+        columns = zip(*[request.inputs for request in group], strict=True)
+        padding = self._size(group) - sum(request.rows for request in group)
+        inputs = [np.concatenate([*parts, parts[-1][-1:].repeat(padding, axis=0)]) for parts in columns]
+        try:
+            async with asyncio.timeout(None) as scope:
+                self.running = scope
+                return await self.call.plan(*inputs)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            return None
+        finally:
+            self.running = None
+
+    def _size(self, group: Sequence[_Request]) -> int:
+        return self.owner._rounded(sum(request.rows for request in group))
+
+    def _hand_out(self, group: Sequence[_Request], outputs: Sequence[Any]) -> None:
+        size, start = self._size(group), 0
+        for output in outputs:
+            if getattr(output, "shape", ())[:1] != (size,):
+                raise FailedPreconditionError(
+                    f"{size} rows gave {describe(output)}, but batching needs a row out for each row in"
+                )
+        for request in group:
+            rows = slice(start, start := start + request.rows)
+            _reply(request, [output[rows].copy() for output in outputs])
+
+    def _end(self, task: asyncio.Task[None]) -> None:
+        """Whatever ended the whole batch, even before its task began, reaches those who still wait."""
+        self.seal()
+        for request in self.requests:
+            if task.cancelled():
+                request.reply.cancel()
+            else:
+                _reply(request, task.exception())
+        close_blocking(self.call.host.release(self.step))
+
+
+def _reply(request: _Request, outcome: Any) -> None:
+    if not request.reply.done():
+        request.reply.set_result(outcome)

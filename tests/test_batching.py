@@ -1,0 +1,141 @@
+"""`signature.batched`: callers share a run, and nothing else."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from tests.probes import Gate, custom
+
+NEVER = 600  # a max_wait that no test sits out
+
+
+@pytest.fixture
+def sizes():
+    """The number of rows in each run."""
+    return []
+
+
+@pytest.fixture
+async def serve(g, mode, sizes):
+    """Return a session, and its signature from "x" to "y" in batches."""
+    sessions = []
+
+    def count(x):
+        sizes.append(len(x))
+        return x
+
+    def serve(model, dtype="int32", **batching):
+        x = g.placeholder("x", dtype)
+        y = model(custom(g, count, x, effect=gx.Effect.READS, traceable=False))
+        sessions.append(gx.Session(gx.load(g.saved_model({"x": x}, {"y": y})), **mode))
+        signature = sessions[-1].signatures["serving_default"]
+        signature.explain()  # Once it is planned, callers reach their batch in the order of their calls.
+        return sessions[-1], signature.batched(**batching)
+
+    yield serve
+    for session in sessions:
+        await session.aclose()
+
+
+async def answers(function, *requests):
+    results = await asyncio.gather(*(function(x=x) for x in requests), return_exceptions=True)
+    return [each["y"].tolist() if isinstance(each, dict) else type(each) for each in results]
+
+
+async def test_callers_share_a_run_and_get_their_own_rows(g, serve, sizes):
+    _, negate = serve(g.Neg, max_size=4, max_wait=NEVER)
+    assert await answers(negate, [1], [2, 3], [4]) == [[-1], [-2, -3], [-4]]
+    assert sizes == [4]
+
+
+async def test_sizes_are_rounded_and_never_pass_the_most(g, serve, sizes):
+    _, negate = serve(g.Neg, max_size=12)
+    for count in range(1, 15):
+        assert await answers(negate, *[[i] for i in range(count)]) == [[-i] for i in range(count)]
+    assert set(sizes) == {1, 2, 4, 8, 12}
+
+
+async def test_requests_of_other_shapes_or_of_too_many_rows_run_apart(g, serve):
+    _, negate = serve(g.Neg, max_size=2)
+    requests = [[1]], [[2, 3]], [[4]] * 3, np.zeros(0, np.int32)
+    assert await answers(negate, *requests) == [[[-1]], [[-2, -3]], [[-4]] * 3, []]
+
+
+async def test_a_bad_row_fails_only_its_caller(g, serve):
+    _, look_up = serve(lambda x: g.GatherV2([10, 11, 12], x, 0))
+    bad = gx.errors.InvalidArgumentError
+    assert await answers(look_up, [0], [9], [1], ["a"], 5, [2]) == [[10], bad, [11], bad, bad, [12]]
+
+
+@pytest.mark.parametrize("running", [False, True])
+async def test_a_cancelled_caller_leaves_the_rest_their_answers(g, serve, running):
+    gate = Gate()
+    _, echo = serve(lambda x: custom(g, gate.wait, x, effect=gx.Effect.READS, traceable=False))
+    first, second = (asyncio.create_task(answers(echo, [i])) for i in (1, 2))
+    await (gate.entered.wait() if running else asyncio.sleep(0))
+    first.cancel()
+    gate.opened.set()
+    assert await second == [[2]]
+
+
+async def test_a_row_that_never_ends_holds_the_rest_only_until_its_caller_leaves(g, serve):
+    def count_up_to_zero(x):
+        return g.While(
+            [x],
+            cond=lambda f, x: f.Any(f.NotEqual(x, 0), 0),
+            body=lambda f, x: f.SelectV2(f.Less(x, 0), f.AddV2(x, 1), x),
+        )[0]
+
+    _, count = serve(count_up_to_zero, max_size=2, max_wait=NEVER)
+    both = await asyncio.gather(answers(count.with_options(timeout=0.03), [1]), answers(count, [-3]))
+    assert both == [[gx.errors.DeadlineExceededError], [[0]]]
+
+
+async def test_a_run_stops_when_its_last_caller_leaves(g, serve):
+    gate, tasks = Gate(), asyncio.all_tasks()
+    _, echo = serve(lambda x: custom(g, gate.wait, x, effect=gx.Effect.READS, traceable=False))
+    caller = asyncio.create_task(echo(x=[1]))
+    await gate.entered.wait()
+    caller.cancel()
+    await asyncio.wait([caller])
+    assert gate.exited.is_set()
+    assert asyncio.all_tasks() == tasks | {asyncio.current_task()} - {caller}
+
+
+@pytest.mark.parametrize(
+    ("grace", "max_wait", "expected"), [(NEVER, 0.02, [-1]), (0, NEVER, gx.errors.CancelledError)]
+)
+async def test_a_request_that_waits_for_its_batch_counts_as_running(g, serve, grace, max_wait, expected):
+    session, negate = serve(g.Neg, max_wait=max_wait)
+    waiting = asyncio.create_task(negate(x=[1]))
+    await asyncio.sleep(0)
+    await session.aclose(grace=grace)
+    assert await answers(lambda x: waiting, None) == [expected]
+    assert await answers(negate, [2]) == [gx.errors.FailedPreconditionError]
+
+
+async def test_threads_share_a_batch(g, serve, sizes):
+    _, negate = serve(g.Neg, max_size=4, max_wait=NEVER)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda i: negate.sync(x=[i])["y"][0], range(4))) == [0, -1, -2, -3]
+    assert sizes == [4]
+
+
+async def test_warm_runs_every_size(g, serve, sizes):
+    _, negate = serve(g.Neg, max_size=6)
+    assert (await negate.warm(x=[3]))["y"] == [-3]
+    assert set(sizes) == {1, 2, 4, 6}
+
+
+async def test_an_output_without_a_row_for_each_row_is_refused(g, serve):
+    _, total = serve(lambda x: g.Sum(x, 0, keep_dims=True))
+    assert await answers(total, [1], [2]) == [gx.errors.FailedPreconditionError] * 2
+
+
+async def test_a_signature_with_effects_is_refused(g, serve):
+    _, batched = serve(lambda x: custom(g, lambda x: x, x))
+    with pytest.raises(gx.errors.FailedPreconditionError, match="changes state"):
+        await batched(x=[1])

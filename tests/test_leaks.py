@@ -1,0 +1,72 @@
+"""Nothing piles up. benchmarks/service.py does the same at full size, and measures memory itself."""
+
+import asyncio
+import gc
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.runtime import session as sessions
+from tests.probes import custom
+
+
+async def growth(work, warm_up, count):
+    """Return how many more objects there are for each further turn of `work`, and see that no file opened."""
+    counts, turns = [], itertools.count()
+    for size in warm_up, count:
+        for turn in itertools.islice(turns, size):
+            await work(turn)
+        while gc.collect():  # What a weak reference let go of is found by the next pass.
+            pass
+        counts.append((len(gc.get_objects()), len(os.listdir("/dev/fd"))))
+    assert counts[1][1] <= counts[0][1]
+    return (counts[1][0] - counts[0][0]) / count
+
+
+def tf1_branch(g, x):
+    untaken, taken = g.Switch(x, g.Greater(g.Sum(x, 0), 0))
+    return g.Merge([g.Neg(untaken), g.Square(taken)])[0]
+
+
+async def later(x):
+    await asyncio.sleep(0)
+    return x
+
+
+async def test_steps_that_succeed_fail_or_are_cancelled_leave_nothing(g):
+    y = g.GatherV2([1, 2], custom(g, later, g.placeholder("x", "int32")), 0)
+
+    async def work(turn):
+        run = asyncio.create_task(session.run(y, {"x": turn % 3}, timeout=60))
+        if turn % 5 == 4:
+            await asyncio.sleep(0)
+            run.cancel()
+        await asyncio.gather(run, return_exceptions=True)
+
+    async with gx.Session(g.load(), native=False) as session:
+        assert await growth(work, 30, 200) < 0.5
+
+
+@pytest.mark.slow
+async def test_sessions_leave_nothing(g):
+    y = tf1_branch(g, g.placeholder("x"))
+
+    async def work(turn):
+        async with await gx.Session.open(g.message, native=True) as session:
+            await session.run(y, {"x": np.ones(turn + 1)})
+
+    assert await growth(work, 10, 60) < 2
+
+
+async def test_plans_that_are_dropped_leave_nothing(g, monkeypatch):
+    monkeypatch.setattr(sessions, "MAX_CACHED_PLANS", 4)
+    y = tf1_branch(g, g.placeholder("x"))
+
+    async def work(turn):
+        session.run_sync({turn: y}, {"x": [1]})
+
+    async with gx.Session(g.load(), native=False) as session:
+        assert await growth(work, 10, 50) < 2
