@@ -95,7 +95,7 @@ class SavedObjects:
         if (names := spec.get("args")) is None:
             return Parameters(tuple(saved.bare_concrete_function.argument_keywords), {})
         match names, spec.get("defaults") or (), spec.get("kwonlydefaults") or {}:
-            case [*_], [*values], {**keywords} if all(isinstance(name, str) for name in names):
+            case [*_], [*values], dict(keywords) if all(isinstance(name, str) for name in names):
                 defaults = dict(zip(reversed(names), reversed(values), strict=False))
                 return Parameters(tuple(names[message.is_method :]), defaults | keywords)
         raise _damaged_function()
@@ -105,7 +105,7 @@ class SavedObjects:
         for name in self._trace_names(number):
             message = self._message.concrete_functions[name]
             match decode(message.canonicalized_input_signature):
-                case [[*args], {**kwargs}]:
+                case [[*args], dict(kwargs)]:
                     results = decode(message.output_signature)
                     yield Trace(name, parameters.bind(args, kwargs), results, tuple(message.bound_inputs))
                 case other if other is not None:
@@ -180,11 +180,9 @@ def _restore_targets(graph: Graph) -> Iterator[tuple[str, Output]]:
             while (source := nodes.get(value.node)) and source.op == "Identity" and source.inputs:
                 value = source.inputs[0]
             if source and source.op == "RestoreV2" and len(source.inputs) > 1:
-                names = (
-                    nodes[source.inputs[1].node].attrs.get("value")
-                    if source.inputs[1].node in nodes
-                    else None
-                )
-                for name in np.ravel(names)[value.port : value.port + 1]:
+                names = nodes.get(source.inputs[1].node)
+                for name in np.ravel(names.attrs.get("value", ()) if names else ())[
+                    value.port : value.port + 1
+                ]:
                     if isinstance(name, bytes):
                         yield name.decode(errors="replace"), given[node.inputs[0]]

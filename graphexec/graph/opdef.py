@@ -26,13 +26,14 @@ _PYTHON_TYPES: dict[str, Any] = {
     "bool": bool,
     "type": np.dtype,
     "shape": tuple | None,
-    "tensor": np.ndarray | np.generic | attr_values.PythonValue,
 }
 
 
 def _is_of_type(value: Any, attr_type: str) -> bool:
-    if attr_type == "func":  # A reference, or in a composed graph the function itself.
-        return not any(isinstance(value, other) for other in _PYTHON_TYPES.values())
+    if attr_type in ("func", "tensor"):
+        # Each is known by what it is not, since passes put whole functions and variants in their place.
+        the_other = np.ndarray if attr_type == "func" else attr_values.FunctionRef
+        return not isinstance(value, (the_other, *_PYTHON_TYPES.values()))
     if attr_type == "shape" and isinstance(value, tuple):
         return all(isinstance(size, int | np.integer | None) for size in value)
     return isinstance(value, _PYTHON_TYPES.get(attr_type, object))
