@@ -58,18 +58,21 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     name = threading.current_thread().name
     loop = _background_loop(name + "+" if name.startswith(_THREAD_NAME) else _THREAD_NAME)
     started: concurrent.futures.Future[Any] = concurrent.futures.Future()
-    finished: concurrent.futures.Future[T] = concurrent.futures.Future()
+    finished: concurrent.futures.Future[None] = concurrent.futures.Future()
+    result: list[T] = []  # The caller takes it out, so that the loop's thread is not the last to hold it.
 
     async def run() -> None:
         started.set_result(asyncio.current_task())
         try:
-            finished.set_result(await coroutine)
+            result.append(await coroutine)
+            finished.set_result(None)
         except BaseException as error:  # Even SystemExit, which would stop the shared loop.
             finished.set_exception(error)
 
     asyncio.run_coroutine_threadsafe(run(), loop)
     try:
-        return finished.result()
+        finished.result()
+        return result.pop()
     finally:
         if not finished.done():
             loop.call_soon_threadsafe(started.result().cancel)
