@@ -15,6 +15,7 @@ from graphexec.analysis.summaries import Summary, as_numbers, is_tensor, nbytes,
 from graphexec.analysis.taps import Listener, Ran, Request, Tap
 from graphexec.compiler.frames import frames_of
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.registry import has_kernel
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
@@ -116,12 +117,13 @@ def _request(session: Session, feeds: Mapping[str, Any]) -> Request:
 
 
 def _computable(graph: Graph, feeds: Mapping[str, Any]) -> list[str]:
-    """Return the outputs that need no other feed, train nothing, and lie outside TF1 loops."""
+    """Return the outputs that need no other feed or kernel, train nothing, and lie outside TF1 loops."""
     fed, lost = set(map(Output.parse, feeds)), saver_nodes(graph)
     for node in graph.order:
         needs = [*(tensor.node for tensor in node.inputs if tensor not in fed), *node.control_inputs]
         is_unfed = node.op == "Placeholder" and Output(node.name) not in fed
-        if is_unfed or node.op.startswith(_TRAINING) or not lost.isdisjoint(needs):
+        is_unknown = node.op not in graph.library and not has_kernel(node.op)
+        if is_unfed or is_unknown or node.op.startswith(_TRAINING) or not lost.isdisjoint(needs):
             lost.add(node.name)
     frames = frames_of(Function("", (), graph.order, ()))
     lost.update(name for name, frame in frames.items() if frame.parent)

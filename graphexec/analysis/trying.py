@@ -100,7 +100,7 @@ class _Attempt:
             if node.op in ("Placeholder", "PlaceholderV2"):
                 spec = self.graph.spec(node)
                 if not dtypes.is_opaque(spec.dtype):
-                    self.feeds[spec.name] = self._made_up(spec.dtype, self._likely_shape(node))
+                    self.feeds[spec.name] = self._made_up(spec.dtype, _likely_shape(node, self.graph))
                     continue
             if (error := _obstacle(node, self.graph)) is not None:
                 self._leave_out(node, error)
@@ -211,16 +211,6 @@ class _Attempt:
                 with suppress(OpError):
                     self.session.run_sync(targets=[node.name], timeout=self.timeout)
 
-    def _likely_shape(self, placeholder: Node) -> PartialShape:
-        """One with no stated rank is often reshaped at once, and that tells what it should hold."""
-        if (shape := self.graph.spec(placeholder).shape) is not None:
-            return shape
-        for reader in map(self.graph.__getitem__, self.graph.dag.successors(placeholder.name)):
-            match [self.graph[tensor.node] for tensor in reader.inputs]:
-                case [_, sizes] if reader.op == "Reshape" and sizes.op == "Const":
-                    return tuple(None if size < 0 else int(size) for size in sizes.attrs["value"].flat)
-        return None
-
     def _made_up(self, dtype: DType, shape: PartialShape) -> Any:
         self.has_guessed |= shape is None or None in shape[1:]
         is_float = "float" in dtypes.name_of(dtype)
@@ -235,6 +225,27 @@ class _Attempt:
         for axis, size in enumerate(shape):
             is_colour = axis == 3 == len(shape) - 1
             yield size if size is not None else 1 if axis == 0 else 3 if is_colour else self.guess.size
+
+
+def _likely_shape(placeholder: Node, graph: Graph) -> PartialShape:
+    """Where a placeholder states no rank, the first layer may tell what it should hold."""
+    if (shape := graph.spec(placeholder).shape) is not None:
+        return shape
+    for reader in map(graph.__getitem__, graph.dag.successors(placeholder.name)):
+        if len(reader.inputs) != 2 or reader.inputs[0].node != placeholder.name:
+            continue
+        other = graph[reader.inputs[1].node]
+        while other.op in ("Identity", "ReadVariableOp") and other.inputs:
+            other = graph[other.inputs[0].node]
+        value = other.attrs.get("value")
+        match reader.op, other.attrs.get("shape") if value is None else value.shape:
+            case "Reshape", _ if value is not None:
+                return tuple(None if size < 0 else int(size) for size in value.flat)
+            case "MatMul", (rows, columns):
+                return None, columns if reader.attr("transpose_b") else rows
+            case "Conv2D" | "DepthwiseConv2dNative", (_, _, channels, _):
+                return None, None, None, channels
+    return None
 
 
 def _wanted(graph: Graph, feeds: Mapping[str, Any]) -> list[str]:
