@@ -13,6 +13,7 @@ import graphexec as gx
 from graphexec import analysis
 from graphexec.analysis import first_nonfinite, observe, profile, summarize, try_out
 from graphexec.cli.profile import profile as profile_command
+from graphexec.graph.attrs import FunctionRef
 from tests.fixtures import TF2
 
 
@@ -211,3 +212,20 @@ def test_the_guides_examples_run(monkeypatch):
     guide = Path("docs/debugging.md").read_text(encoding="utf-8")
     exec("".join(re.findall(r"```python\n(.*?)```", guide, re.S)), names := {})
     assert "frozen" in names
+
+
+def test_every_depth_of_a_recursion_shares_its_names(g):
+    def down(f, n):
+        call = {"f": FunctionRef("down"), "Tout": ["int32"]}
+        again, stop = (lambda f, n: f.PartitionedCall([f.Sub(n, 1)], **call)), (lambda f, n: n)
+        return f.If(f.Greater(n, 0), [n], then_branch=again, else_branch=stop)
+
+    reference, types = g.function(down, "int32", name="down")
+    [y] = g.PartitionedCall([g.placeholder("n", "int32")], f=reference, Tout=types)
+    session = gx.Session(g.load())
+    assert observe(session, y, {"n": 30}).nodes.keys() <= {
+        *observe(session, y, {"n": 5}).nodes,
+        *observe(session, y, {"n": 0}).nodes,
+    }
+    assert not analysis.diff(session.graph, analysis.extract(session.graph, [], y))
+    assert gx.Session(analysis.freeze(session, y)).run_sync(y, {"n": 3}) == 0

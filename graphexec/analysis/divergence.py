@@ -82,19 +82,29 @@ def first_divergence(
     keeper = _Keeper(translate)
     before = _run(a, feeds, keeper)
     finder = _Finder(keeper.values, tolerance)
-    after = _run(b, {_renamed(name, a, translate): value for name, value in feeds.items()}, finder)
+    after = _run(b, {_renamed(name, a, b, translate): value for name, value in feeds.items()}, finder)
     for key, old in before.items():  # Outputs can differ though no two matched nodes did.
-        name = _renamed(key, a, translate)
+        name = _renamed(key, a, b, translate)
         if name in after and is_tensor(old) and is_tensor(after[name]):
             finder.compare(name, "output", (), 0, old, after[name])
     return finder.found
 
 
-def _renamed(name: str, graph: Graph, translate: Translate) -> str:
-    if any(name in spec.inputs or name in spec.outputs for spec in graph.signatures.values()):
+def _renamed(name: str, a: Graph, b: Graph, translate: Translate) -> str:
+    """Return what the second model calls an input or output of the first, be it a key or a tensor."""
+    keys, theirs = _keyed(a), _keyed(b)
+    if name in keys and name in theirs:
         return name
-    tensor = Output.parse(name)
-    return str(Output(translate(tensor.node) or tensor.node, tensor.port))
+    tensor = Output.parse(keys.get(name, name))
+    moved = str(Output(translate(tensor.node) or tensor.node, tensor.port))
+    return next((key for key in theirs if theirs[key] == moved), name) if name in keys else moved
+
+
+def _keyed(graph: Graph) -> dict[str, str]:
+    """Return the first tensor of each signature's inputs and outputs, by key."""
+    signatures = (graph.signatures[name] for name in sorted(graph.signatures))
+    specs = (item for each in signatures for item in (*each.outputs.items(), *each.inputs.items()))
+    return {key: str(Output.parse(spec.components[0].name)) for key, spec in specs}
 
 
 def _run(graph: Graph, feeds: Mapping[str, Any], listener: Listener) -> dict[str, Any]:

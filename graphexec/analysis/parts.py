@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from graphexec.compiler.allowance import Allowance
+from graphexec.compiler.inline import callee_of, inline_calls
 from graphexec.compiler.support import functions_of
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph import proto
+from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node, Output
@@ -39,6 +42,24 @@ def saver_nodes(graph: Graph) -> set[str]:
         if is_used_by_it_alone and node.op not in VARIABLES + TABLES and node.name not in served:
             found.add(node.name)
     return found
+
+
+def flattened(graph: Graph) -> Graph:
+    """Inline a graph's calls. One that TensorFlow must compile with XLA stays, or it could not run there."""
+    allowance = Allowance.for_nodes(len(graph) + len(graph.library.ops()))
+    whole = Function("", (), graph.order, ())
+    while allowance.inlined_nodes > 0:
+        calls = {node.name for node in whole.nodes if not node.attrs.get("_XlaMustCompile")}
+        calls -= _recursive_calls(whole.nodes, graph.library)
+        if (opened := inline_calls(whole, graph.library, allowance, only=calls)) is whole:
+            break
+        whole = opened
+    return graph.with_nodes(whole.nodes)
+
+
+def _recursive_calls(nodes: Iterable[Node], library: Library) -> set[str]:
+    bodies = ((node, library.instantiate(callee)) for node in nodes if (callee := callee_of(node, library)))
+    return {node.name for node, body in bodies if body.name in reachable_functions(body.nodes, library)}
 
 
 def reachable_functions(nodes: Iterable[Node], library: Library) -> set[str]:

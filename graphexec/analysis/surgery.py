@@ -7,9 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from graphexec.analysis.freezing import Freezer
-from graphexec.analysis.parts import TABLES, VARIABLES, assemble, check_graph, unused, without_hints
+from graphexec.analysis.parts import (
+    TABLES,
+    VARIABLES,
+    assemble,
+    check_graph,
+    flattened,
+    unused,
+    without_hints,
+)
 from graphexec.compiler.cut import expose
-from graphexec.compiler.inline import inline_calls
 from graphexec.compiler.nesting import rewired
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.function import Function
@@ -128,7 +135,7 @@ def _frozen(session: Session, feeds: list[str], fetches: list[str]) -> tuple[Gra
     graph = _opened(session.graph, feeds, fetches)
     nodes, moved = _cut(graph, feeds, fetches)
     freezer = Freezer(session)
-    flat = inline_calls(Function("", (), tuple(nodes), ()), graph.library)
+    flat = Function("", (), flattened(graph.with_nodes(nodes)).order, ())
     rewritten = graph.with_nodes(freezer.freeze(flat).nodes)
     ends = [str(moved.get(tensor, tensor)) for tensor in map(Output.parse, [*fetches, *feeds])]
     frozen = assemble(rewritten.between((), ends), graph, freezer.definitions)

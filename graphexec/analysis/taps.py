@@ -25,6 +25,7 @@ from graphexec.framework.operation import Operation
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
 from graphexec.graph.node import Output
+from graphexec.limits import check_nesting
 from graphexec.runtime.call import Call, Runnable
 from graphexec.runtime.events import Frame, Watch
 from graphexec.runtime.lanes import on_worker
@@ -288,9 +289,17 @@ class _TappedPlanner(Planner):
         library = self.graph.library
         if (function := library.instantiate(reference)) in plans:
             return super()._plan(function, plans, watch)
+        check_nesting(self._depth)
         plan = plans[function] = Plan(function, self.graph.result_dtypes(function))
-        kernels = self._kernels[function.name and function]
-        binder = Binder(lambda callee: self._plan(callee, plans, watch), kernels, self.graph.producer)
+        binder = Binder(
+            lambda callee: self._plan(callee, plans, watch),
+            self._kernels[function.name and function],
+            self.graph.producer,
+            self._allowance,
+        )
+        self._depth += 1
         fuse = self.host.options.fuse
-        plan.finish(compile_function(function, library, binder, self._tapped, fuse, watched=True), self.host)
+        program = compile_function(function, library, binder, self._tapped, fuse, watched=True)
+        self._depth -= 1
+        plan.finish(program, self.host)
         return plan

@@ -11,16 +11,14 @@ import numpy as np
 
 from graphexec.analysis import text
 from graphexec.analysis.observing import Observation, Recorder
-from graphexec.analysis.parts import VARIABLES, check_graph, saver_nodes
+from graphexec.analysis.parts import VARIABLES, check_graph, flattened, saver_nodes
 from graphexec.analysis.taps import Request, Tap
 from graphexec.compiler.cut import expose
-from graphexec.compiler.inline import inline_calls
 from graphexec.compiler.support import missing_ops
 from graphexec.errors import DeadlineExceededError, FailedPreconditionError, OpError, UnimplementedError
 from graphexec.framework.operation import Operation
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
-from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
 from graphexec.graph.shapes import PartialShape
@@ -92,7 +90,7 @@ class _Attempt:
         self.random = np.random.default_rng(0)
         wanted = _wanted(graph, feeds)
         # Inlining lets one node of a function fail alone.
-        self.graph = graph.with_nodes(inline_calls(Function("", (), graph.order, ()), graph.library).nodes)
+        self.graph = flattened(graph)
         self.nodes = self.graph.between(feeds, wanted)
 
     def run(self) -> Trial:
