@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint schemas
+.PHONY: example test test-slow lint schemas
 
 example: .venv/has-core
 	$(BIN)/python examples/collatz.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -m 'not slow'
+
+test-slow: .venv/has-test-slow
+	$(BIN)/python -m pytest -q -rs -m slow
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -29,6 +32,6 @@ schemas: .venv/has-dev
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
 	@touch $@
 
-.venv/has-test .venv/has-dev: .venv/has-%: pyproject.toml | .venv/has-pip
+.venv/has-test .venv/has-test-slow .venv/has-dev: .venv/has-%: pyproject.toml | .venv/has-pip
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
 	@touch $@ .venv/has-core

@@ -1,6 +1,22 @@
 """An async dataflow graph executor that runs TensorFlow graphs without TensorFlow."""
 
 from graphexec import errors
+from graphexec.analysis import (
+    Diff,
+    NonFinite,
+    Observation,
+    Profile,
+    afirst_nonfinite,
+    aobserve,
+    aprofile,
+    diff,
+    extract,
+    first_nonfinite,
+    freeze,
+    observe,
+    profile,
+    try_out,
+)
 from graphexec.compose.build import after, tensor
 from graphexec.compose.concurrent import catch, map
 from graphexec.compose.control import case, cond, for_loop, scan, while_loop
@@ -24,6 +40,9 @@ from graphexec.runtime.call import BoundStep
 from graphexec.runtime.composites import RaggedValue, SparseValue
 from graphexec.runtime.events import Event, Stream, emit, emit_sync
 from graphexec.runtime.session import Session
+from graphexec.views import ipython as _ipython
+from graphexec.views.drawing import draw, explore
+from graphexec.views.progress import progress
 
 __version__ = "0.1.0"
 
@@ -31,13 +50,17 @@ __all__ = [
     "AsyncOpKernel",
     "BoundStep",
     "Composed",
+    "Diff",
     "Effect",
     "Event",
     "Graph",
     "Node",
     "NodeContext",
+    "NonFinite",
+    "Observation",
     "OpKernel",
     "OpKernelContext",
+    "Profile",
     "RaggedValue",
     "Resource",
     "ResourceHandle",
@@ -49,24 +72,39 @@ __all__ = [
     "TensorSpec",
     "TraceError",
     "Variable",
+    "afirst_nonfinite",
     "after",
+    "aobserve",
+    "aprofile",
     "case",
     "catch",
     "cond",
+    "diff",
+    "draw",
     "emit",
     "emit_sync",
     "errors",
     "example",
+    "explore",
+    "extract",
+    "first_nonfinite",
     "for_loop",
+    "freeze",
     "function",
     "load",
     "map",
+    "observe",
     "op",
     "ops",
+    "profile",
+    "progress",
     "register_kernel",
     "register_op",
     "resource",
     "scan",
     "tensor",
+    "try_out",
     "while_loop",
 ]
+
+_ipython.join_in()

@@ -9,13 +9,16 @@ from cyclopts import App
 from rich.text import Text
 
 from graphexec import __version__
-from graphexec.cli import inspect, ops, run
+from graphexec.cli import diff, draw, inspect, ops, profile, run
 from graphexec.cli.terminal import show
 from graphexec.errors import OpError
 
 app = App(name="graphexec", help="Run TensorFlow graphs without TensorFlow.", version=__version__)
 app.command(run.run)
 app.command(inspect.inspect)
+app.command(draw.draw)
+app.command(diff.diff)
+app.command(profile.profile)
 app.command(ops.ops)
 
 

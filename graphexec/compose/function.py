@@ -18,6 +18,7 @@ from graphexec.compose.mistakes import mistake
 from graphexec.compose.op import is_an_op
 from graphexec.compose.scope import Effects, Scope, current, tracing
 from graphexec.compose.values import Traced, describe_dtype, dtype_of
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.runtime.call import Call, Runnable, call_tracer
 from graphexec.runtime.events import Stream
@@ -91,7 +92,7 @@ def _positional_names(arguments: inspect.BoundArguments) -> list[str]:
     return [names[min(at, len(names) - 1)] for at in range(len(arguments.args))]
 
 
-class Composed(Runnable, Generic[P]):
+class Composed(Runnable, Displayed, Generic[P]):
     """What `gx.function` returns. Called inside another, its nodes join that one's graph."""
 
     _watch = staticmethod(is_an_op)

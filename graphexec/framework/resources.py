@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from graphexec.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from graphexec.framework.forks import renewed_after_fork
+from graphexec.graph.displayed import Displayed
 
 DEFAULT_CONTAINER = "localhost"
 STEP_PREFIX = "__per_step_"
@@ -163,7 +164,7 @@ class ScopedStepContainer(Container):
             resource.close()
 
 
-class ResourceMgr:
+class ResourceMgr(Displayed):
     """A session's resources, in named containers. Its `str` lists them, with the memory that each uses.
 
     A container whose name starts with "_" is the session's own: it is neither listed nor cleared.
@@ -179,6 +180,8 @@ class ResourceMgr:
 
     def __str__(self) -> str:
         return "\n".join(str(container) for container in self if container) or "no resources"
+
+    __repr__ = __str__
 
     def memory_used(self) -> int:
         return sum(container.memory_used() for container in self)

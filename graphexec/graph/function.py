@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from graphexec.errors import NotFoundError
 from graphexec.graph import dag, proto
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.dtypes import DType, to_enum
 from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
@@ -19,7 +20,7 @@ def argument(name: str, dtype: DType) -> Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Function(Displayed):
     """What a call runs. A step is one too, from its feeds to its fetches.
 
     `targets` are the nodes that run for their effect, whether or not a result needs them.

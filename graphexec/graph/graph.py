@@ -9,6 +9,7 @@ from typing import Any
 
 from graphexec.errors import NotFoundError, UnimplementedError, did_you_mean
 from graphexec.graph import dag, files, proto
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
@@ -27,7 +28,7 @@ class NodeNotFoundError(NotFoundError, KeyError):
     """The graph has no node of that name."""
 
 
-class Graph:
+class Graph(Displayed):
     """An immutable dataflow graph. `graph["name"]` is a Node, and iterating gives every Node.
 
     `header` is a GraphDef that holds all but the nodes: the library, versions and unknown fields.

@@ -8,6 +8,7 @@ from typing import Any
 from graphexec.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, did_you_mean
 from graphexec.graph import proto
 from graphexec.graph.attrs import Attrs, FunctionRef
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.function import Function, argument
 from graphexec.graph.node import Node, Output, split_inputs
 from graphexec.graph.op_table import find_op
@@ -17,7 +18,7 @@ from graphexec.graph.opdef import OpDef, spans
 MAX_INSTANCES, _MAX_ATTR_TEXT = 256, 1 << 16
 
 
-class Library(Mapping[str, Function]):
+class Library(Mapping[str, Function], Displayed):
     """Functions by name. Each is read from its FunctionDef when first asked for."""
 
     def __init__(self, definitions: Iterable[proto.Message] = ()) -> None:
@@ -38,6 +39,9 @@ class Library(Mapping[str, Function]):
 
     def __len__(self) -> int:
         return len(self._definitions)
+
+    def __repr__(self) -> str:
+        return f"<Library: {', '.join(map(repr, self)) or 'no functions':.400}>"
 
     def ops(self) -> list[str]:
         """Return the op of every node in every function."""

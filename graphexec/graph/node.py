@@ -11,6 +11,7 @@ from graphexec.errors import OpError
 from graphexec.graph import attrs as attr_values
 from graphexec.graph import proto
 from graphexec.graph.attrs import Attrs
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.op_table import find_op
 
 
@@ -30,7 +31,7 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Node:
+class Node(Displayed):
     """One use of an op. `attrs` holds those that the graph states; `attr` knows the defaults too."""
 
     name: str

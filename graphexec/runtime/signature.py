@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
+from graphexec.graph.displayed import Displayed
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
 from graphexec.graph.specs import SignatureSpec, Spec, TensorSpec, tensor_names
@@ -30,7 +31,7 @@ class EntryNotFoundError(NotFoundError, KeyError):
     """The model has no signature, or no saved function, of that name."""
 
 
-class Entries(Mapping[str, T]):
+class Entries(Mapping[str, T], Displayed):
     """A model's signatures or functions. Asking for one that it lacks says which it has."""
 
     def __init__(self, noun: str, entries: dict[str, T], advice: str = "") -> None:
@@ -52,7 +53,7 @@ class Entries(Mapping[str, T]):
         return repr(self._entries)
 
 
-class Signature(PlannedOnDemand):
+class Signature(PlannedOnDemand, Displayed):
     """Takes its inputs as keywords or as one mapping, and returns a dict. A lone input may go by position.
 
     `inputs`, `outputs`, `defaults` and `features` describe it.

@@ -13,7 +13,7 @@ from graphexec.graph import dtypes, shapes
 from graphexec.graph.graph import PLACEHOLDERS
 from graphexec.views import words
 from graphexec.views.markup import Markup, printable
-from graphexec.views.outline import CONSTANTS, VARIABLES, Item, Leaf
+from graphexec.views.outline import CONSTANTS, GENERATED, VARIABLES, Item, Leaf
 
 # The first that matches the start of an op's name wins. Any other op is "math".
 _FAMILIES = {
@@ -28,7 +28,6 @@ _FAMILIES = {
     r"|Pack|Unpack|Squeeze|ExpandDims|Fill|Tile|Range|Size|Rank|Gather",
 }
 _RANKED = ("control", "layer", "python", "activation", "state", "math", "input", "plumbing")
-_GENERATED = re.compile(r"(.+)_line(\d+)(_\d+)?")
 _MOST_CHIPS = 3
 
 
@@ -82,14 +81,14 @@ def _node_card(leaf: Leaf) -> Card:
     if family == "input":
         return Card(family, _input_name(leaf), _input_type(leaf))
     if node.op == "PyCall":  # Its name says more than its op.
-        glue = _GENERATED.fullmatch(leaf.label) if family == "plumbing" else None
+        glue = GENERATED.fullmatch(leaf.label) if family == "plumbing" else None
         return Card(family, glue[1] if glue else leaf.label, f"line {glue[2]}" if glue else "", _chips(leaf))
     title = node.op.removeprefix("Py").removeprefix("Stateless") if family == "control" else node.op
     title = "Call" if node.op.endswith("PartitionedCall") else title
     if leaf.is_a_call:
         return Card("control", title, leaf.children[0].name.removeprefix("__inference_"))
     name = re.sub(rf"(^|/){re.escape(title)}(_\d+)?$", "", leaf.label, flags=re.IGNORECASE)
-    if (generated := _GENERATED.fullmatch(name)) and generated[1] == node.op:
+    if (generated := GENERATED.fullmatch(name)) and generated[1] == node.op:
         name = f"line {generated[2]}"
     held = _tucked(leaf) if node.op in CONSTANTS else "" if leaf.children else _chips(leaf)
     return Card(family, title, name, held)
@@ -106,7 +105,7 @@ def _input_name(leaf: Leaf) -> str:
     """What a composed body closes over goes by the name that it has outside."""
     while re.fullmatch(r"captured(_\d+)?", leaf.node.name) and (origin := leaf.origin):
         leaf = origin[0]
-    return printable(_GENERATED.sub(r"\1", leaf.label), 20 if leaf.body.caller else None)
+    return printable(GENERATED.sub(r"\1", leaf.label), 20 if leaf.body.caller else None)
 
 
 def _input_type(leaf: Leaf) -> str:
@@ -129,9 +128,11 @@ def _chips(leaf: Leaf) -> str:
 
 def _tucked(leaf: Leaf) -> str:
     """Describe a constant or a variable, following reads and arguments back to it."""
-    while (origin := leaf.origin) and origin[0].is_tucked:
+    while not leaf.is_arithmetic and (origin := leaf.origin) and origin[0].is_tucked:
         leaf = origin[0]
     node = leaf.node
+    if leaf.is_arithmetic:
+        return f"{node.op}(…)"
     if node.op in CONSTANTS:
         return words.attr(node, "value" if "value" in node.attrs else "_python", most=4)
     with suppress(OpError, KeyError, TypeError):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from functools import singledispatch
 from typing import Any, TypeAlias
 
-from graphexec.analysis import Observation, Profile, Summary, text
+from graphexec.analysis import Diff, NonFinite, Observation, Profile, Summary, Trial, text
 from graphexec.compose.function import Composed
 from graphexec.framework.resources import ResourceMgr
+from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node
@@ -17,6 +17,7 @@ from graphexec.runtime.signature import Signature
 from graphexec.views.details import node_details
 from graphexec.views.drawing import Drawing, draw
 from graphexec.views.extra import MissingExtraError
+from graphexec.views.findings import diff_view, nonfinite_view
 from graphexec.views.markup import Markup, join, printable, table, tag
 from graphexec.views.tensors import summary_view
 from graphexec.views.timeline import profile_view
@@ -99,6 +100,24 @@ def _observation(run: Observation) -> Bundle:
 
 
 @bundle.register
+def _trial(trial: Trial) -> Bundle:
+    rows = [(name, "was fed", dtypes.describe(value)) for name, value in trial.feeds.items()]
+    rows += [(name, "failed", printable(str(error), 300)) for name, error in trial.failures.items()]
+    inputs = _table(f"{text.counted(len(trial.failures), 'node')} failed", (), rows)
+    return {"text/html": inputs["text/html"] + _observation(trial)["text/html"]}
+
+
+@bundle.register
+def _diff(diff: Diff) -> Bundle:
+    return _html(diff_view(diff))
+
+
+@bundle.register
+def _nonfinite(found: NonFinite) -> Bundle:
+    return _html(nonfinite_view(found))
+
+
+@bundle.register
 def _summary(summary: Summary) -> Bundle:
     return _html(summary_view(summary))
 
@@ -116,10 +135,3 @@ def _table(title: str, head: Iterable[str], rows: list[Any], right: Iterable[int
 def _html(markup: Markup) -> Bundle:
     # Jupyter would typeset what lies between two dollar signs.
     return {"text/html": str(tag("div", markup, class_="tex2jax_ignore mathjax_ignore"))}
-
-
-def register_with_ipython() -> None:
-    """The results of an analysis are plain data with no hooks, so a running IPython is told of them."""
-    if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
-        for kind in (Observation, Profile, Summary):
-            shell.display_formatter.mimebundle_formatter.for_type(kind, bundle)

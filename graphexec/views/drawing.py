@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from graphexec.analysis import Observation
-from graphexec.compose.export import to_graph
+from graphexec.analysis import Diff, NonFinite, Observation
 from graphexec.compose.function import Composed
 from graphexec.errors import FailedPreconditionError, InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
@@ -20,11 +19,13 @@ from graphexec.runtime.signature import Signature
 from graphexec.views import explorer
 from graphexec.views.cards import Overlay
 from graphexec.views.extra import MissingExtraError
+from graphexec.views.findings import DiffOverlay, NonFiniteOverlay
 from graphexec.views.listing import listing
 from graphexec.views.outline import Outline
 from graphexec.views.runs import RunOverlay
 
 Drawable: TypeAlias = Graph | Function | Session | Signature | Composed[Any]
+Findings: TypeAlias = Observation | Diff | NonFinite
 
 
 class Drawing(Displayed):
@@ -54,30 +55,28 @@ class Drawing(Displayed):
 
 def draw(
     subject: Drawable,
-    run: Observation | None = None,
+    findings: Findings | None = None,
     *,
     function: str | None = None,
     depth: int | None = None,
 ) -> Drawing:
     """Draw a graph, a session's graph, a signature, a function, or the latest trace of a gx.function.
 
-    run: what `gx.observe` saw, to show on it.
+    findings: what `gx.observe`, `try_out`, `first_nonfinite` or `diff` returned, to show on it.
     function: draw this function of the graph's library alone.
     depth: how many levels of scopes and functions to open; by default, as many as stay readable.
     """
-    if not isinstance(run, Observation | None):
-        raise InvalidArgumentError(f"a run is what gx.observe returns, not {type(run).__name__}")
     if depth is not None and depth < 0:
         raise InvalidArgumentError(f"depth is 0 or more, not {depth}")
     outline = _outline(subject)
     if function is not None:
         outline = Outline(outline.graph, outline.library.instantiate(FunctionRef(function)))
-    return Drawing(explorer.Explorer(outline, RunOverlay(run) if run else Overlay(), depth))
+    return Drawing(explorer.Explorer(outline, _overlay(outline, findings), depth))
 
 
 def explore(
     subject: Drawable,
-    run: Observation | None = None,
+    findings: Findings | None = None,
     *,
     function: str | None = None,
     depth: int | None = None,
@@ -86,11 +85,26 @@ def explore(
 
     Without the `notebook` extra, it returns a drawing, which shows as text and says what to install.
     """
-    drawing = draw(subject, run, function=function, depth=depth)
+    drawing = draw(subject, findings, function=function, depth=depth)
     try:
         return explorer.widget(drawing._explorer)
     except MissingExtraError as error:
         return Drawing(drawing._explorer, f"({error})")
+
+
+def _overlay(outline: Outline, findings: Findings | None) -> Overlay:
+    match findings:
+        case None:
+            return Overlay()
+        case Observation():
+            return RunOverlay(findings)
+        case Diff():
+            return DiffOverlay(outline, findings)
+        case NonFinite():
+            return NonFiniteOverlay(outline, findings)
+    raise InvalidArgumentError(
+        f"expected what observe, try_out, first_nonfinite or diff returns, but got {type(findings).__name__}"
+    )
 
 
 def _outline(subject: Drawable) -> Outline:
@@ -105,7 +119,7 @@ def _outline(subject: Drawable) -> Outline:
             return Outline(subject._graph, subject._spec)
         case Composed() if subject._traces:
             *_, trace = subject._traces.values()
-            return Outline(to_graph(trace.function, trace.result_types))
+            return Outline(Graph(), trace.function.pruned())
         case Composed():
             raise FailedPreconditionError(
                 f"{subject!r} has no graph until it is called, or traced with .trace(...)"

@@ -18,7 +18,11 @@ const FRAME = `
   </header>
   <div class="gx-hits" hidden></div>
   <div class="gx-stage" tabindex="0"></div>
-  <aside hidden></aside>`;
+  <aside></aside>`;
+const HELP = `
+  <h5>Click</h5><p>for attrs and, after a run, values and time</p>
+  <h5>Double-click</h5><p>to open a box marked +</p>
+  <h5>Drag</h5><p>to pan. Pinch, or scroll with Ctrl, to zoom.</p>`;
 
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
@@ -206,8 +210,7 @@ class Explorer {
     this.hits.hidden = true;
     const markup = id == null ? "" : await this.source.details(Number(id));
     if (this.selected !== shown) return;
-    this.panel.innerHTML = markup;
-    this.panel.hidden = !markup;
+    this.panel.innerHTML = markup || HELP;
   }
 
   async reveal(id) {
@@ -259,7 +262,7 @@ function kernelSource(model) {
 /** With no Graphviz at hand, it goes into a scope's own picture rather than unfolding it in place. */
 function embeddedSource({ scenes, items, index, first, most }) {
   const reveal = (id) => ({ ...scenes[items[id].scene], shown: items[id].shown });
-  let current = first;
+  let current;
   const go = (scene) => (current = scene);
   return {
     start: () => go(first.shown == null ? scenes[first.id] : reveal(first.shown)),

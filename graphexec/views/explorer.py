@@ -20,7 +20,6 @@ Scene: TypeAlias = dict[str, Any]
 
 _MOST_HITS = 50
 _MOST_SCENES = 2000  # in a page
-_HELP = "Click for details. Double-click a box marked + to open it."
 
 
 class Explorer:
@@ -37,7 +36,7 @@ class Explorer:
         return picture(self.outline.root, self.unfolded, self.overlay)
 
     def scene(self, shown: Item | None = None) -> Scene:
-        return {"svg": self.svg(), "title": _HELP, "shown": shown and _drawn_as(shown).id}
+        return {"svg": self.svg(), "title": "", "shown": shown and _drawn_as(shown).id}
 
     def toggle(self, number: int) -> Scene | None:
         item = self.outline.items[number]
@@ -127,7 +126,7 @@ def page(explorer: Explorer, title: str) -> str:
         trail = " › ".join(printable(item.label, 40) for item in reversed(list(top.lineage())))  # noqa: RUF001
         scenes[top.id] = {
             "svg": picture(top, unfolded, overlay),
-            "title": _HELP if top is root else trail,
+            "title": "" if top is root else trail,
             "back": None if top is root else top.id,
         }
         shown = list(top.children)

@@ -7,6 +7,7 @@ until someone looks.
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from graphexec.graph.specs import SignatureSpec, tensor_names
 CONSTANTS = ("Const", "HostConst", "PyConst")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _PASS_ALONG = ("Identity", "ReadVariableOp", "NoOp", "Enter")
+GENERATED = re.compile(r"(.+)_line(\d+)(_\d+)?")  # how tracing names a node
 UPKEEP = "(saving and setup)"
 _MOST_CHILDREN = 100  # More than this are gathered into runs of neighbours.
 _MOST_RUNS = 12
@@ -75,7 +77,8 @@ class Leaf(Item):
 
     def __init__(self, body: Body, node: Node) -> None:
         super().__init__(body.outline, node.name)
-        self.body, self.node, self.is_tucked = body, node, False
+        self.body, self.node = body, node
+        self.is_tucked = self.is_arithmetic = False
 
     @property
     def path(self) -> str:
@@ -177,7 +180,15 @@ class Body(Item):
         if node.op in _PASS_ALONG:
             sources = [tensor.node for tensor in node.inputs] or node.control_inputs
             return all(name in self.nodes and self.nodes[name].is_tucked for name in sources)
-        return node.op in CONSTANTS + VARIABLES
+        leaf.is_arithmetic = self._is_constant_arithmetic(leaf)
+        return leaf.is_arithmetic or node.op in CONSTANTS + VARIABLES
+
+    def _is_constant_arithmetic(self, leaf: Leaf) -> bool:
+        """Tracing leaves such nodes, as around the bounds of a loop. Nobody named them."""
+        op, sources = self.outline.library.signature(leaf.node.op), self.sources(leaf)
+        if not (GENERATED.fullmatch(leaf.node.name) and op and sources) or op.stateful or op.name[:2] == "Py":
+            return False
+        return all(each.is_tucked and (each.node.op == "Const" or each.is_arithmetic) for each in sources)
 
     def sources(self, leaf: Leaf) -> list[Leaf]:
         return [self.nodes[name] for name in leaf.node.predecessors if name in self.nodes]

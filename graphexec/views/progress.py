@@ -12,6 +12,7 @@ from typing import Any
 from graphexec.analysis.text import counted
 from graphexec.runtime.events import Event, Stream
 from graphexec.runtime.loops import cancel_and_wait
+from graphexec.views.ipython import running_shell
 from graphexec.views.markup import printable
 
 _SECONDS_BETWEEN_UPDATES = 0.2
@@ -58,8 +59,7 @@ def _where(event: Event) -> str:
 @contextmanager
 def _line(first: str) -> Iterator[Callable[[str], None]]:
     """Yield a function that replaces the line."""
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+    if hasattr(running_shell(), "kernel"):
         handle = sys.modules["IPython.display"].display({"text/plain": first}, raw=True, display_id=True)
         yield lambda line: handle.update({"text/plain": line}, raw=True)
         return

@@ -34,7 +34,8 @@ class RunOverlay(Overlay):
         summary = self._output(source, port)
         if summary is None or not summary.shape:
             return ""
-        return "×".join(map(str, summary.shape)) + " …" * summary.shape_varies  # noqa: RUF001
+        sizes = "\N{MULTIPLICATION SIGN}".join(map(str, summary.shape))
+        return (sizes if len(summary.shape) > 1 else f"[{sizes}]") + " …" * summary.shape_varies
 
     def details(self, leaf: Leaf) -> Markup:
         if (report := self._report(leaf)) is None:
