@@ -1,22 +1,9 @@
 """An async dataflow graph executor that runs TensorFlow graphs without TensorFlow."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from graphexec import errors
-from graphexec.analysis import (
-    Diff,
-    NonFinite,
-    Observation,
-    Profile,
-    afirst_nonfinite,
-    aobserve,
-    aprofile,
-    diff,
-    extract,
-    first_nonfinite,
-    freeze,
-    observe,
-    profile,
-    try_out,
-)
 from graphexec.compose.build import after, tensor
 from graphexec.compose.concurrent import catch, map
 from graphexec.compose.control import case, cond, for_loop, scan, while_loop
@@ -41,8 +28,26 @@ from graphexec.runtime.composites import RaggedValue, SparseValue
 from graphexec.runtime.events import Event, Stream, emit, emit_sync
 from graphexec.runtime.session import Session
 from graphexec.views import ipython as _ipython
-from graphexec.views.drawing import draw, explore
-from graphexec.views.progress import progress
+
+if TYPE_CHECKING:
+    from graphexec.analysis import (
+        Diff,
+        NonFinite,
+        Observation,
+        Profile,
+        afirst_nonfinite,
+        aobserve,
+        aprofile,
+        diff,
+        extract,
+        first_nonfinite,
+        freeze,
+        observe,
+        profile,
+        try_out,
+    )
+    from graphexec.views.drawing import draw, explore
+    from graphexec.views.progress import progress
 
 __version__ = "0.1.0"
 
@@ -106,5 +111,18 @@ __all__ = [
     "try_out",
     "while_loop",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Analysis and views are imported at their first use, so a program that only runs starts sooner."""
+        for module in ("analysis", "views.drawing", "views.progress") if name in __all__ else ():
+            if found := getattr(import_module(f"graphexec.{module}"), name, None):
+                return found
+        raise AttributeError(f"module 'graphexec' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
 
 _ipython.join_in()

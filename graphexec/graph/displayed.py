@@ -16,4 +16,4 @@ class Displayed:
 
     def _ipython_key_completions_(self) -> list[str]:
         """What Tab offers inside square brackets: the keys, or the names of the members."""
-        return [getattr(each, "name", each) for each in self] if isinstance(self, Iterable) else []
+        return [str(getattr(each, "name", each)) for each in self] if isinstance(self, Iterable) else []

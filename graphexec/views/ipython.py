@@ -7,8 +7,6 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from graphexec.analysis import Diff, NonFinite, Observation, Profile, Summary, Trial
-
 _SECONDS_BETWEEN_BEATS = 0.1
 
 
@@ -20,6 +18,7 @@ def running_shell() -> Any:
 def join_in() -> None:
     if (shell := running_shell()) is None:
         return
+    from graphexec.analysis import Diff, NonFinite, Observation, Profile, Summary, Trial
     from graphexec.views.display import bundle
 
     for kind in (Diff, NonFinite, Observation, Profile, Summary, Trial):  # Plain data, with no hooks.

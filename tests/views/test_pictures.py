@@ -168,6 +168,12 @@ print(gx.explore(graph), graph._repr_mimebundle_().get("text/plain"))
     assert output.count("pip install '.[notebook]'") == (2 if module == "pygraphviz" else 1)
 
 
+def test_importing_graphexec_leaves_analysis_and_pictures_for_later():
+    program = "import sys, graphexec; print(*sys.modules); from graphexec import *"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"graphexec.analysis", "graphexec.views.drawing", "pygraphviz", "IPython"} & set(loaded)
+
+
 def test_the_draw_command_writes_svg_or_html(model, tmp_path, capsys):
     def draw(*options):
         with pytest.raises(SystemExit) as ending:
