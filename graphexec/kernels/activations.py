@@ -24,6 +24,8 @@ def relu6(features: Tensor) -> Tensor:
 @kernel("LeakyRelu")
 @in_float32
 def leaky_relu(features: Tensor, *, alpha: float) -> Tensor:
+    if 0 < alpha <= 1:  # NumPy is many times slower to select than to compare.
+        return np.maximum(features, features * alpha)
     return np.where(features > 0, features, features * alpha)
 
 

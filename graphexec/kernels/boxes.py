@@ -16,7 +16,7 @@ from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import check_rank
 from graphexec.kernels.sliding import check_shape
 
-# How much some boxes overlap some others. Both are given by index, and broadcast.
+# How much some boxes overlap some others. Both are given by index or slice, and broadcast.
 Similarity = Callable[[Tensor, Tensor], Tensor]
 
 _SHORTLIST = 128
@@ -48,8 +48,10 @@ def _suppress(similarity: Similarity, scores: Tensor, most: int, overlap: float,
     chosen = waiting[:0]
     while len(waiting) and len(chosen) < most:
         poll()
-        shortlist, waiting = waiting[:_SHORTLIST], waiting[_SHORTLIST:]
-        shortlist = shortlist[~(similarity(shortlist, chosen[:, None]) > overlap).any(0)]
+        size = min(most + 8, _SHORTLIST) if not len(chosen) else _SHORTLIST
+        shortlist, waiting = waiting[:size], waiting[size:]
+        if len(chosen):
+            shortlist = shortlist[~(similarity(shortlist, chosen[:, None]) > overlap).any(0)]
         clashes = np.triu(similarity(shortlist, shortlist[:, None]) > overlap, 1)
         kept = np.ones(len(shortlist), bool)
         for box in np.flatnonzero(clashes.any(1)):
@@ -60,18 +62,21 @@ def _suppress(similarity: Similarity, scores: Tensor, most: int, overlap: float,
 
 
 def _suppress_softly(
-    similarity: Similarity, scores: Tensor, most: int, sigma: float, floor: float
+    boxes: Tensor, scores: Tensor, most: int, sigma: float, floor: float
 ) -> tuple[Tensor, Tensor]:
     """Each chosen box lowers the scores of those it overlaps, and removes none."""
-    waiting, scores = np.flatnonzero(scores > floor), scores.copy()
-    chosen: list[Tensor] = []
-    while len(waiting) and len(chosen) < most:
+    likely = np.flatnonzero(scores > floor)
+    similarity, scores = _intersection_over_union(boxes[likely]), scores[likely]
+    chosen, final = [], []
+    for _ in range(min(most, len(likely))):
         poll()
-        chosen.append(box := waiting[np.argmax(scores[waiting])])
-        waiting = waiting[waiting != box]
-        scores[waiting] *= np.exp(-0.5 / sigma * np.square(similarity(waiting, box)))
-        waiting = waiting[scores[waiting] > floor]
-    return np.array(chosen, np.int32), scores[chosen]
+        if not scores[box := scores.argmax()] > floor:
+            break
+        chosen.append(likely[box])
+        final.append(scores[box])
+        scores *= np.exp(-0.5 / sigma * np.square(similarity(slice(None), box)))
+        scores[box] = scores[np.isnan(scores)] = -np.inf
+    return np.array(chosen, np.int32), np.array(final, scores.dtype)
 
 
 def _setting(x: Tensor, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
@@ -100,11 +105,10 @@ def non_max_suppression_v5(
     check_rank(scores, 1, "the scores")
     check_shape(boxes, (len(scores), 4), "the boxes")
     most, overlap, floor = _count(max_output_size), _iou(iou_threshold), _floor(score_threshold)
-    similarity = _intersection_over_union(boxes)
     if sigma := _setting(soft_nms_sigma, "soft_nms_sigma", low=0):
-        chosen, final = _suppress_softly(similarity, scores, most, sigma, floor)
+        chosen, final = _suppress_softly(boxes, scores, most, sigma, floor)
     else:
-        final = scores[chosen := _suppress(similarity, scores, most, overlap, floor)]
+        final = scores[chosen := _suppress(_intersection_over_union(boxes), scores, most, overlap, floor)]
     padding = [(0, (most - len(chosen)) * pad_to_max_output_size)]
     return pad(chosen, padding), pad(final, padding), np.int32(len(chosen))
 
@@ -167,11 +171,11 @@ def combined_non_max_suppression(
         raise InvalidArgumentError(f"boxes of {describe(boxes)} do not suit scores of {describe(scores)}")
     most = _setting(max_output_size_per_class, "max_output_size_per_class", low=1)
     total = _setting(max_total_size, "max_total_size", low=1)
-    settings = most, _iou(iou_threshold), _floor(score_threshold)
+    settings = min(most, total), total, _iou(iou_threshold), _floor(score_threshold)
     found = zeros((images, min(total, most * classes) if pad_per_class else total, 6), scores.dtype)
     counts = np.zeros(images, np.int32)
     for image in range(images):
-        best = _detections(np.asarray(boxes[image]), np.asarray(scores[image]), *settings)[: found.shape[1]]
+        best = _detections(np.asarray(boxes[image]), np.asarray(scores[image]), *settings)
         found[image, : len(best)], counts[image] = best, len(best)
     return (
         np.clip(found[..., :4], 0, 1) if clip_boxes else found[..., :4],
@@ -181,16 +185,18 @@ def combined_non_max_suppression(
     )
 
 
-def _detections(boxes: Tensor, scores: Tensor, most: int, overlap: float, floor: float) -> Tensor:
-    """Return a row of corners, score and class for each box that survives, the best first."""
-    rows = [np.zeros((0, 6))]
+def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, overlap: float, floor: float) -> Tensor:
+    """Return a row of corners, score and class for each of the best boxes that survive, in order."""
+    best = np.zeros((0, 6), scores.dtype)
     for label in np.flatnonzero((scores > floor).any(0)):
-        likely = scores[:, label] > floor
-        corners, values = boxes[likely, label % boxes.shape[1]], scores[likely, label]
-        chosen = _suppress(_intersection_over_union(corners), values, most, overlap, floor)
-        rows.append(np.column_stack([corners[chosen], values[chosen], np.full(len(chosen), label)]))
-    joined = np.concatenate(rows)
-    return joined[np.argsort(-joined[:, 4], kind="stable")]
+        if len(likely := np.flatnonzero(scores[:, label] > floor)):
+            corners, values = boxes[likely, label % boxes.shape[1]], scores[likely, label]
+            chosen = _suppress(_intersection_over_union(corners), values, most, overlap, floor)
+            rows = np.column_stack([corners[chosen], values[chosen], np.full(len(chosen), label)])
+            best = np.concatenate([best, rows])
+            best = best[np.argsort(-best[:, 4], kind="stable")[:total]]
+            floor = best[-1, 4] if len(best) == total else floor  # Later classes must beat the last.
+    return best
 
 
 def _colours(given: Tensor, depth: int) -> Tensor:

@@ -2,7 +2,8 @@
 
 Protobuf's parser merges all occurrences of a message field, joining the lists inside. So a batch is wrapped
 as one message and read through the views in schemas/example.proto: once for the keys and the encoded
-features, then once for each type of value. Features that nobody asks for are never decoded.
+features, then once for each type of value. Features that nobody asks for are never decoded. Merging loses
+the bounds between messages, so a random mark follows each.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, full
 from graphexec.graph import proto
 from graphexec.graph.dtypes import STRING, DType, name_of
-from graphexec.kernels.partitions import INT64, flatten, lengths_of, row_ids
+from graphexec.kernels.partitions import INT64, flatten
 
 _LISTS = {STRING: "bytes_list", np.dtype(np.float32): "float_list", INT64: "int64_list"}
 
@@ -53,14 +53,22 @@ def _parses(view: Any, message: bytes) -> bool:
     return True
 
 
+def _parse_marked(
+    view: Any, messages: list[bytes], mark: proto.Message, describe: Callable[[int], str]
+) -> proto.Message:
+    marked = [mark.SerializeToString()] * (2 * len(messages))
+    marked[::2] = messages
+    return _parse_all(view, marked, lambda index: describe(index // 2))
+
+
 class Batch:
     """Examples or SequenceExamples."""
 
     def __init__(self, records: list[bytes]) -> None:
-        rows = _parse_all(proto.ExampleRows, records, "the example {}".format)
-        self._rows = rows.rows
-        # Written out again, an entry has at most one key and one value, so equal counts mean they pair up.
-        self._columns = proto.ExampleColumns.FromString(rows.SerializeToString()).rows
+        self._size, self._mark = len(records), os.urandom(16)
+        entries = {"entries": {"keys": [self._mark], "values": [self._mark]}}
+        mark = proto.ExampleColumns.Rows(features=entries, feature_lists=entries)
+        self._columns = _parse_marked(proto.ExampleColumns, records, mark, "the example {}".format).rows
 
     def table(self, field: str, keys: list[bytes], typed: range = range(0)) -> Table:
         """Look keys up in the map "features" or "feature_lists". The last entry with a key counts.
@@ -71,19 +79,21 @@ class Batch:
         if len(slots) < len(keys):
             repeated = next(key for slot, key in enumerate(keys) if slots[key] != slot)
             raise InvalidArgumentError(f"the feature {repeated!r} is asked for twice")
-        counts = np.fromiter(map(len, map(attrgetter(f"{field}.entries"), self._rows)), INT64)
         entries = getattr(self._columns, field).entries
-        names, values = entries.keys[:], entries.values[:]
-        if not len(names) == len(values) == counts.sum():
+        names, encoded = entries.keys[:], entries.values[:]
+        values = np.fromiter(encoded, object, len(encoded))
+        # Keys that were not asked for land in a spare last row, and marks in the one before it.
+        period = names.index(self._mark) + 1 if names else 0
+        targets = _positions(names, slots | {self._mark: len(keys)}, period)
+        is_mark = targets == len(keys)
+        if len(names) != len(values) or values[is_mark].tolist() != [self._mark] * self._size:
             raise InvalidArgumentError("an example is damaged: a feature lacks its key or its value")
-        # Keys that were not asked for land in a spare last row, and absent ones find a spare last value.
-        targets = _positions(names, slots, int(counts[0]) if len(counts) else 0)
-        if typed and not all(values):
-            targets[(lengths_of(values) == 0) & (targets >= typed.start) & (targets < typed.stop)] = -1
-        found = full((len(keys) + 1, len(counts)), np.int64(-1))
-        found[targets, row_ids(counts)] = np.arange(len(names))
-        values.append(b"")
-        return Table(np.fromiter(values, object, len(values))[found[:-1]], found[:-1] >= 0)
+        if typed and not all(encoded):
+            targets[~values.astype(bool) & (targets >= typed.start) & (targets < typed.stop)] = -1
+        found = full((len(keys) + 2, self._size), np.int64(-1))
+        found[targets, is_mark.cumsum() - is_mark] = np.arange(len(names))
+        values[-1:] = b""  # The last mark serves as what absent keys find.
+        return Table(values[found[:-2]], found[:-2] >= 0)
 
 
 def _positions(names: list[bytes], slots: dict[bytes, int], period: int) -> Tensor:
@@ -104,15 +114,13 @@ def split_feature_lists(encoded: Tensor, key: bytes) -> tuple[Tensor, Tensor]:
 def decode_features(encoded: Tensor, dtype: DType, describe: Callable[[int], str]) -> tuple[Tensor, Tensor]:
     """Return the values of a vector of encoded Features, and how many each holds.
 
-    Merging loses the bounds between features, so a random mark follows each. Should the data hold the
-    same value, too many marks turn up, and another is drawn.
+    Should the data hold the same value as the mark, too many marks turn up, and another is drawn.
     """
     field = _LISTS[dtype]
     while True:
         mark = _random_value(dtype)
-        marked = [proto.Feature(**{field: {"value": mark.tolist()}}).SerializeToString()] * (2 * len(encoded))
-        marked[::2] = encoded.tolist()
-        lists = _parse_all(proto.FeatureColumns, marked, lambda index: describe(index // 2)).lists
+        feature = proto.Feature(**{field: {"value": mark.tolist()}})
+        lists = _parse_marked(proto.FeatureColumns, encoded.tolist(), feature, describe).lists
         if len(lists.ListFields()) > 1:
             raise _wrong_type(encoded, dtype, describe)
         listed = getattr(lists, field).value

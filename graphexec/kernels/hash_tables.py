@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import secrets
 import threading
 from typing import Any
@@ -99,13 +100,16 @@ class Table(Resource):
 
     def _pairs(self, keys: Tensor, values: Tensor) -> tuple[list[Any], Tensor]:
         """Return a list of keys, and an array with a row for each."""
+        values = self._checked(keys, values)
+        return self._listed(keys), values
+
+    def _checked(self, keys: Tensor, values: Tensor) -> Tensor:
         self.check_types(keys.dtype, values.dtype)
         if values.shape != (shape := self._batch_shape(keys) + self.value_shape):
             raise InvalidArgumentError(
                 f"the values must have shape {list(shape)}, but are {describe(values)}"
             )
-        listed = self._listed(keys)
-        return listed, values.reshape(len(listed), *self.value_shape)
+        return values.reshape(keys.size // math.prod(self.key_shape), *self.value_shape)
 
     def _rows_of(self, keys: Tensor) -> Tensor:
         if keys.size >= LARGE_BATCH and keys.dtype.kind == "i" and not self.key_shape:
@@ -183,21 +187,26 @@ class MutableTable(Table):
 
     def insert(self, keys: Tensor, values: Tensor) -> None:
         """Set the keys' values. Where a key comes twice, the later value stays."""
-        listed, values = self._pairs(keys, values)
-        latest = dict(zip(listed, itertools.count()))
+        values = self._checked(keys, values)
+        keys = keys.reshape(-1, *self.key_shape)
         with self._lock:
-            self._make_room(len(listed))
-            if new := list(itertools.filterfalse(self._rows.__contains__, latest)):
+            self._make_room(len(keys))
+            rows = self._rows_of(keys)
+            if absent := self._listed(keys[missing := rows == MISSING]):
+                new = list(dict.fromkeys(absent))
                 self._rows.update(zip(new, self._claim(new), strict=True))
                 self._keys_changed()
-            self._values[self._rows_of_listed(list(latest))] = values[list(latest.values())]
+                rows[missing] = self._rows_of_listed(absent)
+            self._values[rows] = values
 
     def remove(self, keys: Tensor) -> None:
         self.check_types(keys.dtype, self.value_dtype)
         self._batch_shape(keys)
+        keys = keys.reshape(-1, *self.key_shape)
         with self._lock:
-            self._release([self._rows.pop(key) for key in self._listed(keys) if key in self._rows])
-            self._keys_changed()
+            if present := dict.fromkeys(self._listed(keys[self._rows_of(keys) != MISSING])):
+                self._release(list(map(self._rows.pop, present)))
+                self._keys_changed()
 
     def import_values(self, keys: Tensor, values: Tensor) -> None:
         listed, values = self._pairs(keys, values)

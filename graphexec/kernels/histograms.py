@@ -22,7 +22,7 @@ def dense_bincount(x: Tensor, size: Tensor, weights: Tensor, *, binary_output: b
         check_same_shape(x, weights)
     bins = zeros((*x.shape[:-1], count := scalar(size, "the size")), weights.dtype)
     require(x >= 0, lambda: f"the input must not be negative, but holds {x.min()}")
-    kept = x < count
+    kept = ... if x.max(initial=0) < count else x < count
     places = x + count * np.arange(len(x))[:, None] if x.ndim == 2 else x
     amounts = weights[kept] if weights.size and not binary_output else weights.dtype.type(1)
     scatter(bins.reshape(-1), places[kept], amounts, None if binary_output else np.add)

@@ -9,6 +9,7 @@ from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.kernels.matmul import mat_mul
 from graphexec.kernels.rules import check_rank, scalar
+from graphexec.kernels.searching import smallest
 
 
 @kernel("NearestNeighbors")
@@ -18,6 +19,6 @@ def nearest_neighbors(points: Tensor, centers: Tensor, k: Tensor) -> tuple[Tenso
     if (count := scalar(k, "k")) < 0:
         raise InvalidArgumentError(f"k must not be negative, but is {count}")
     products = mat_mul(points, centers, transpose_a=False, transpose_b=True)
-    distances = np.square(centers).sum(1) - 2 * products + np.square(points).sum(1, keepdims=True)
-    nearest = np.argsort(distances, kind="stable")[:, :count]
+    distances = np.vecdot(centers, centers) - 2 * products + np.vecdot(points, points)[:, None]
+    nearest = smallest(distances, min(count, len(centers)))
     return nearest.astype(np.int64), np.take_along_axis(distances, nearest, 1)

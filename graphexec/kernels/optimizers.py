@@ -48,7 +48,7 @@ OPTIMIZERS: list[tuple[str, tuple[str, ...], Rule]] = [
 ]
 RULES = {form + name: rule for name, forms, rule in OPTIMIZERS for form in forms}
 OPTIONS = ("use_nesterov", "update_slots", "multiply_linear_by_lr")
-BLOCK = 1 << 14  # This many elements of each operand, and a rule's temporaries, stay in the cache.
+BLOCK = 1 << 16  # This many elements of each operand, and a rule's temporaries, stay in the cache.
 
 
 @kernel(*RULES, effect=Effect.WRITES)

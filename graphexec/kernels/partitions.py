@@ -60,6 +60,11 @@ def row_ids(lengths: Tensor) -> Tensor:
     return np.arange(len(lengths)).repeat(lengths)
 
 
+def stable_order(ids: Tensor, count: int) -> Tensor:
+    """Return the order that sorts ids below `count`. NumPy sorts those of 16 bits by radix, far faster."""
+    return np.argsort(ids.astype(np.uint16) if count <= 1 << 16 else ids, kind="stable")
+
+
 def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     """Count up from each start, for its length."""
     ends = np.add.accumulate(lengths, dtype=INT64)

@@ -84,12 +84,14 @@ def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DTy
     if not (total := counts.sum(dtype=np.float64)) < np.iinfo(Tsplits).max:
         raise InvalidArgumentError(f"{total:,.0f} values are too many for row splits of type {Tsplits}")
     check_size([int(total)], INT64)
-    lengths = counts.astype(INT64)
+    splits = splits_of(lengths := counts.astype(INT64), Tsplits)
     if starts.dtype.kind == "i":
-        values = (starts.repeat(lengths) + deltas.repeat(lengths) * ranges(0, lengths)).astype(starts.dtype)
+        # Whatever overflows on the way wraps back.
+        origins = (starts - deltas * splits[:-1]).astype(starts.dtype)
+        values = origins.repeat(lengths) + deltas.repeat(lengths) * np.arange(splits[-1]).astype(starts.dtype)
     else:
         values = _added_up(starts, deltas, lengths)
-    return splits_of(lengths, Tsplits), values
+    return splits, values
 
 
 def _added_up(starts: Tensor, deltas: Tensor, lengths: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from graphexec.limits import memory_limit
 
 _PLAIN_TEXT = re.compile(rb"[^\\.+*?()|\[\]{}^$]+")
 _ONE_CLASS = re.compile(rb"(?:\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\})(\+?)")
+_FEW_PARTS = 16
 _REWRITE_PART = re.compile(rb"\\([0-9])|\\(\\)|([^\\]+)|\\")
 
 
@@ -76,39 +77,50 @@ def static_regex_replace(strings: Tensor, *, pattern: str, rewrite: str, replace
 
 def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) -> Tensor:
     regex = _compiled(pattern)
-    # Without RE2 the size cannot be watched as it grows, so the worst case must fit.
-    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= memory_limit.get()
-    if everywhere and fits and b"\\" not in rewrite:
-        shortcut, needs_ascii = _shortcut(pattern, rewrite)
-        if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
-            return map_elements(shortcut, strings)
     parts, is_whole = _parse_rewrite(rewrite)
     # RE2 reports a bad rewrite by replacing nothing, and TensorFlow does not look.
     if max((part for part in parts if isinstance(part, int)), default=0) > regex.groups:
         return strings
     if not (is_whole or everywhere):
         return strings
+    # Without RE2 the size cannot be watched as it grows, so the worst case must fit.
+    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= memory_limit.get()
+    if everywhere and fits and len(parts) <= _FEW_PARTS:
+        shortcut, needs_ascii = _shortcut(pattern, tuple(parts))
+        if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
+            return map_elements(shortcut, strings)
     return map_elements(_replacer(regex, parts, everywhere), strings)
 
 
 @lru_cache(maxsize=256)
-def _shortcut(pattern: bytes, rewrite: bytes) -> tuple[Callable[[bytes], bytes] | None, bool]:
+def _shortcut(pattern: bytes, parts: tuple[bytes | int, ...]) -> tuple[Callable[[bytes], bytes] | None, bool]:
     """Return a way to replace every match without RE2, if there is one, and whether it suits only ASCII.
 
     Each call of RE2 from Python costs microseconds, and text is mostly cleaned with plain words or with
     one class of characters. RE2 still says what the class holds.
     """
-    if _PLAIN_TEXT.fullmatch(pattern):
-        return methodcaller("replace", pattern, rewrite), False
-    if not (form := _ONE_CLASS.fullmatch(pattern)):
+    inner = pattern[1:-1] if pattern[:1] + pattern[-1:] == b"()" else pattern
+    texts = [b""]  # what lies between the groups, each of which can only be the whole match
+    for part in parts:
+        texts[-1:] = [texts[-1] + part] if isinstance(part, bytes) else [texts[-1], b""]
+    if len(texts) == 1 and _PLAIN_TEXT.fullmatch(inner):
+        return methodcaller("replace", inner, texts[0]), False
+    if not (form := _ONE_CLASS.fullmatch(inner)):
         return None, False
     regex = _compiled(pattern)
     if not (members := bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))):
         return None, False
     needs_ascii = not regex.possiblematchrange(4)[1][:1].isascii()
-    if not rewrite:
+    if not parts:
         return methodcaller("translate", bytes(range(256)), members), needs_ascii
-    return partial(re.compile(b"[%s]%s" % (re.escape(members), form[1])).sub, rewrite), needs_ascii
+    split = re.compile(b"([%s]%s)" % (re.escape(members), form[1])).split
+
+    def replace(text: bytes) -> bytes:
+        pieces = split(text)
+        pieces[1::2] = [match.join(texts) for match in pieces[1::2]]
+        return b"".join(pieces)
+
+    return replace, needs_ascii
 
 
 def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:

@@ -18,6 +18,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape, Tensor, check_indices, require, take, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
+from graphexec.kernels.partitions import stable_order
 from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape, vector
 
 # A function of the old values and the updates, such as np.add. None assigns the updates.
@@ -77,26 +78,26 @@ def write_rows(target: Tensor, depth: int, rows: Tensor, updates: Tensor, combin
 
 def _combine_rows(table: Tensor, rows: Tensor, updates: Tensor, combine: Callable[..., Tensor]) -> None:
     width, at = table.shape[1], getattr(combine, "at", None)
-    if not at or (width >= 16 and updates.size > _WORTH_A_ROUND):
-        repeats = _earlier_repeats(rows)
+    if not at or (width > 16 and updates.size > _WORTH_A_ROUND):
+        repeats = _earlier_repeats(rows, len(table))
         if not at or repeats.max() * _WORTH_A_ROUND < updates.size:
             # A round takes at most one update for each row, so it can apply them all at once.
-            order = np.argsort(repeats, kind="stable")
+            order = stable_order(repeats, len(rows))
             for start, end in itertools.pairwise([0, *np.bincount(repeats).cumsum()]):
                 poll()
                 chosen = order[start:end]
-                table[rows[chosen]] = combine(table[rows[chosen]], updates[chosen])
+                table[rows[chosen]] = combine(table.take(rows[chosen], 0), updates.take(chosen, 0))
             return
     # `ufunc.at` is fast only on vectors.
     places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).reshape(-1)
     at(table.reshape(-1), places, updates.reshape(-1))
 
 
-def _earlier_repeats(rows: Tensor) -> Tensor:
+def _earlier_repeats(rows: Tensor, count: int) -> Tensor:
     """Count, for each element, the equal ones that come before it."""
-    order = np.argsort(rows, kind="stable")
-    ordered, repeats = rows[order], np.empty_like(rows)
-    repeats[order] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+    order, positions = stable_order(rows, count), np.arange(len(rows))
+    is_first, repeats = np.diff(rows[order], prepend=-1) > 0, np.empty_like(rows)
+    repeats[order] = positions - np.maximum.accumulate(positions * is_first)
     return repeats
 
 

@@ -22,7 +22,7 @@ def where(x: Tensor) -> Tensor:
     return np.argwhere(x).astype(np.int64, order="C", copy=False)
 
 
-def _smallest(keys: Tensor, count: int) -> Tensor:
+def smallest(keys: Tensor, count: int) -> Tensor:
     """Return where each row's smallest keys are, in order. Of equal ones, the earlier comes first."""
     if count == 1:
         return (np.fmin(keys, np.inf) if keys.dtype.kind == "f" else keys).argmin(1)[:, None]
@@ -46,7 +46,7 @@ def top_k(x: Tensor, count: Tensor, *, index_type: DType) -> tuple[Tensor, Tenso
     if x.shape[-1] - 1 > np.iinfo(index_type).max:
         raise InvalidArgumentError(f"{index_type} cannot index the last axis of {describe(x)}")
     rows = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    places = _smallest(~rows if x.dtype.kind in "iu" else -rows, k).reshape(*x.shape[:-1], k)
+    places = smallest(~rows if x.dtype.kind in "iu" else -rows, k).reshape(*x.shape[:-1], k)
     return np.take_along_axis(x, places, -1), places.astype(index_type)
 
 

@@ -40,7 +40,7 @@ def _counted(rows: Tensor, values: Tensor, weights: Tensor, limit: int) -> tuple
     )
     if (lowest := values.min(initial=0)) < 0:
         raise InvalidArgumentError(f"cannot count the negative value {lowest}")
-    kept = values < limit
+    kept = slice(None) if int(values.max(initial=0)) < limit else values < limit
     return rows[kept], values[kept], weights[kept]
 
 

@@ -16,7 +16,7 @@ from graphexec.framework.primitives import Tensor, check_indices
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import STRING, DType, describe
-from graphexec.kernels.partitions import INT64, cut, splits_of
+from graphexec.kernels.partitions import INT64, cut, splits_of, stable_order
 from graphexec.kernels.rules import check_broadcast, check_same_shape, scalar
 from graphexec.limits import check_size
 
@@ -102,7 +102,7 @@ def unsorted_segment_join(strings: Tensor, ids: Tensor, num_segments: Tensor, *,
     check_indices(ids, shape[0])
     width = math.prod(shape[1:])
     targets = (ids.astype(INT64).reshape(-1, 1) * width + np.arange(width)).ravel()
-    order = targets.argsort(kind="stable")
+    order = stable_order(targets, math.prod(shape))
     pieces, targets = strings.ravel()[order], targets[order]
     # No separator follows the empty strings that a segment starts with.
     has_started = np.maximum.accumulate(np.where(pieces.astype(bool), targets, -1)) == targets

@@ -29,6 +29,12 @@ CASES = [
         for rewrite in REWRITES[3:]
         for everywhere in (False, True)
     ),
+    *(
+        op.RegexReplace(x, pattern, rewrite)
+        for x in (PLAIN, MIXED)
+        for pattern in ("([,!)(])", r"(\w+)", "(ab)")
+        for rewrite in (r" \1 ", r"\0\\\1", "_")
+    ),
     op.RegexReplace(PLAIN, "(", ""),
     op.RegexReplace(PLAIN, ["a"], ""),
     op.RegexReplace(strings("a"), "a", "b"),
@@ -39,7 +45,7 @@ CASES = [
 
 
 def generate(rng):
-    for pattern in [*PATTERNS, "[é,]", r"[\x80-\xff]", "[]a]", r"[^\x00-\x7f]+", "é", "."]:
+    for pattern in [*PATTERNS, "[é,]", r"[\x80-\xff]", "[]a]", r"[^\x00-\x7f]+", "é", ".", "([a,])", r"(\S+)"]:
         texts = random_texts(rng) if rng.random() < 0.6 else random_texts(rng, pieces="ab ,\n")
         yield op.RegexReplace(texts, pattern, rng.choice(REWRITES), replace_global=rng.random() < 0.8)
         yield op.RegexFullMatch(texts, pattern)
