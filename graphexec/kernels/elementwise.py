@@ -233,14 +233,6 @@ def rsqrt(x: Tensor) -> Tensor:
     return 1 / np.sqrt(x)
 
 
-@kernel("Erf")
-@in_float32
-def erf(x: Tensor) -> Tensor:
-    from scipy import special
-
-    return special.erf(x)
-
-
 @kernel("Cross")
 def cross(a: Tensor, b: Tensor) -> Tensor:
     check_same_shape(a, b)

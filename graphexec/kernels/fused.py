@@ -13,7 +13,7 @@ from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import activations
 from graphexec.kernels.convolution import convolve
-from graphexec.kernels.elementwise import erf
+from graphexec.kernels.error_function import erf
 from graphexec.kernels.joining import mirror_pad
 from graphexec.kernels.matmul import mat_mul
 from graphexec.kernels.normalization import bias_add, check_channels, normalized

@@ -29,7 +29,7 @@ def _from_scipy(name: str, below_zero: float | None = None) -> Callable[[Tensor]
     return special_function
 
 
-UNARY = {"Dawsn": "dawsn", "Erfc": "erfc", "Erfinv": "erfinv", "Ndtri": "ndtri", "Spence": "spence"}
+UNARY = {"Dawsn": "dawsn", "Erfinv": "erfinv", "Ndtri": "ndtri", "Spence": "spence"}
 for _op, _name in UNARY.items():
     kernel(_op)(_from_scipy(_name))
 for _name in ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1"):
