@@ -1,7 +1,8 @@
 """What ops.py times: for each family, a function from a scale to nodes in the vocabulary of tests/ops.
 
-Arrays are fed, and weights are constants. Every op that computes something in the published models of the
-conformance suites is here. The others, marked `rare`, stand for the rest of their family.
+Arrays are fed, and weights are constants. Every op that computes on data in the published models of the
+conformance suites is here, but not those that only pass tensors on, work out shapes or read files. The
+others, marked `rare`, stand for the rest of their family.
 """
 
 import base64
@@ -165,7 +166,8 @@ def images(n):
     yield from (op.DecodeJpeg(data.picture(side, "JPEG")), op.DecodePng(data.picture(side, "PNG")))
     yield op.NonMaxSuppressionV2(boxes(count), scores, 100, 0.5)
     yield op.NonMaxSuppressionV3(boxes(count), scores, 100, 0.5, 0.3)
-    yield op.NonMaxSuppressionV5(boxes(count), scores, 100, 0.5, 0.3, 0.5)
+    yield op.NonMaxSuppressionV5(boxes(count), scores, 100, 0.5, 0.3, 0.0)
+    yield Workload(op.NonMaxSuppressionV5(boxes(count), scores, 100, 0.5, 0.3, 0.5), "soft")
     yield op.CombinedNonMaxSuppression(
         boxes(1, count, 1), real(1, count, 20, low=0, high=1), 20, 100, 0.5, 0.7
     )
@@ -244,18 +246,14 @@ def tables(n):
         ("strings", data.vocabulary(), words(1024 * n)),
         ("integers", numbers * 7919, ids(1024 * n, below=33_000, dtype="int64") * 7919),
     ]:
-        types = {"key_dtype": keys.dtype, "value_dtype": "int64"}
+        types, values = {"key_dtype": keys.dtype, "value_dtype": "int64"}, np.arange(len(asked))
         fixed, mutable = op.HashTableV2(**types), op.MutableHashTableV2(**types)
         fill = op.LookupTableImportV2(fixed, const(keys), const(numbers))
         yield Workload(op.LookupTableFindV2(fixed, asked, const(-1, "int64")), note, (fill,))
-        insert = op.LookupTableInsertV2(mutable, asked, np.arange(len(asked)))
-        yield Workload(insert, note, after=(op.LookupTableSizeV2(mutable),))
-        yield Workload(op.LookupTableRemoveV2(mutable, asked), note, after=(op.LookupTableSizeV2(mutable),))
-        yield Workload(
-            op.LookupTableImportV2(mutable, asked, np.zeros(len(asked), np.int64)),
-            note,
-            after=(op.LookupTableSizeV2(mutable),),
-        )
+        # Once repeated, an insertion finds its keys there, and a removal finds them gone.
+        changes = each("LookupTableImportV2 LookupTableInsertV2", mutable, asked, values)
+        for change in [*changes, op.LookupTableRemoveV2(mutable, asked)]:
+            yield Workload(change, note, after=(op.LookupTableSizeV2(mutable),))
 
 
 def training(n):

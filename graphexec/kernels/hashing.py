@@ -13,6 +13,7 @@ from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import STRING, DType
+from graphexec.kernels.partitions import INT64
 from graphexec.kernels.rules import check_min_rank, check_rank
 from graphexec.kernels.strings import elements, map_elements
 from graphexec.limits import check_size
@@ -21,6 +22,7 @@ UINT64: DType = np.dtype(np.uint64)
 _MASK = (1 << 64) - 1
 _MURMUR_FACTOR = 0xC6A4A7935BD1E995
 _MURMUR_SEED = 0xDECAFCAFFE
+_MANY, _SHORT = 1024, 64  # strings, and bytes in each
 
 
 def fingerprints(strings: Tensor) -> Tensor:
@@ -34,8 +36,46 @@ def keyed_hashes(strings: Tensor, key: Sequence[int]) -> Tensor:
     if len(key) != 2:
         raise InvalidArgumentError(f"the key must have 2 elements, but has {len(key)}")
     secret = struct.pack("<2q", *key)
+    if strings.size >= _MANY and (lengths := map_elements(len, strings, dtype=INT64)).max() < _SHORT:
+        return _short_keyed_hashes(strings.ravel(), lengths.ravel(), secret).reshape(strings.shape)
     digests = b"".join([siphash24(text, key=secret).digest() for text in elements(strings)])
     return np.frombuffer(digests, UINT64).reshape(strings.shape)
+
+
+def _short_keyed_hashes(strings: Tensor, lengths: Tensor, secret: bytes) -> Tensor:
+    """Hash together all strings of as many words. For short ones, a call of the library costs far more."""
+    check_size((len(strings), _SHORT), np.dtype(np.uint8))
+    lasts, hashes = lengths >> 3, np.empty(len(strings), UINT64)
+    words = strings.astype(f"S{8 * (lasts.max() + 1)}").view(UINT64).reshape(len(strings), -1)
+    start = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8") ^ np.frombuffer(secret * 2, UINT64)
+    for last in np.flatnonzero(np.bincount(lasts)):
+        rows = np.flatnonzero(lasts == last)
+        message, state = words.take(rows, 0).T[: last + 1], start[:, None].repeat(len(rows), 1)
+        message[last] |= lengths[rows].view(UINT64) << 56
+        for word in message:
+            state[3] ^= word
+            _sip_rounds(state, 2)
+            state[0] ^= word
+        state[2] ^= 0xFF
+        _sip_rounds(state, 4)
+        hashes[rows] = np.bitwise_xor.reduce(state)
+    return hashes
+
+
+def _sip_rounds(state: Tensor, count: int) -> None:
+    def rotate(x: Tensor, bits: int) -> None:
+        carried = x >> 64 - bits
+        x <<= bits
+        x |= carried
+
+    a, b, c, d = state
+    for first, second in [(13, 16), (17, 21)] * count:
+        for total, other, bits in (a, b, first), (c, d, second):
+            total += other
+            rotate(other, bits)
+            other ^= total
+        rotate(a, 32)
+        a, c = c, a
 
 
 def chain_hashes(first: Tensor, second: Tensor) -> Tensor:

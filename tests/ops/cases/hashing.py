@@ -6,6 +6,7 @@ TEXTS = strings(
     [bytes(range(200, 200 - size, -1)) for size in (0, 1, 3, 4, 8, 9, 16, 17, 32, 33, 64, 65, 199)]
 )
 MANY = 2**63 - 1
+WORDS = strings([bytes(range(size % 26))[::-1] for size in range(1040)])  # enough to be hashed together
 
 CASES = [
     *(
@@ -18,6 +19,7 @@ CASES = [
     *(op.Fingerprint(x, "farmhash64") for x in (floats(2, 3), ints(3), bools(2, 0), ints(0, 2), ints())),
     *(op.Fingerprint(TEXTS[:4].reshape(shape), "farmhash64") for shape in ([4], [4, 1], [2, 2])),
     op.Fingerprint(TEXTS, "md5"),
+    op.Gather(op.StringToHashBucketStrong(WORDS, num_buckets=MANY, key=[1, -2]), list(range(0, 1040, 33))),
 ]
 
 

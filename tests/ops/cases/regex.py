@@ -45,7 +45,17 @@ CASES = [
 
 
 def generate(rng):
-    for pattern in [*PATTERNS, "[é,]", r"[\x80-\xff]", "[]a]", r"[^\x00-\x7f]+", "é", ".", "([a,])", r"(\S+)"]:
+    for pattern in [
+        *PATTERNS,
+        "[é,]",
+        r"[\x80-\xff]",
+        "[]a]",
+        r"[^\x00-\x7f]+",
+        "é",
+        ".",
+        "([a,])",
+        r"(\S+)",
+    ]:
         texts = random_texts(rng) if rng.random() < 0.6 else random_texts(rng, pieces="ab ,\n")
         yield op.RegexReplace(texts, pattern, rng.choice(REWRITES), replace_global=rng.random() < 0.8)
         yield op.RegexFullMatch(texts, pattern)
