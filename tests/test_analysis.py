@@ -229,3 +229,8 @@ def test_every_depth_of_a_recursion_shares_its_names(g):
     }
     assert not analysis.diff(session.graph, analysis.extract(session.graph, [], y))
     assert gx.Session(analysis.freeze(session, y)).run_sync(y, {"n": 3}) == 0
+
+
+def test_try_out_guesses_a_rank_from_the_first_layer(g):
+    g.MatMul(g.placeholder("x"), np.ones((7, 2), np.float32), name="y")
+    assert try_out(g.load()).feeds["x:0"].shape == (1, 7)

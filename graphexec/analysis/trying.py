@@ -16,13 +16,14 @@ from graphexec.analysis.taps import Request, Tap
 from graphexec.compiler.cut import expose
 from graphexec.compiler.support import missing_ops
 from graphexec.errors import DeadlineExceededError, FailedPreconditionError, OpError, UnimplementedError
+from graphexec.formats.example import example
 from graphexec.framework.operation import Operation
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
 from graphexec.graph.shapes import PartialShape
-from graphexec.graph.specs import tensor_names
+from graphexec.graph.specs import TensorSpec, tensor_names
 from graphexec.kernels.switches import Dead
 from graphexec.limits import check_size
 from graphexec.runtime.loops import run_blocking
@@ -88,12 +89,14 @@ class _Attempt:
         self.failures: dict[str, BaseException] = {}
         self.has_guessed = self.may_improve = False
         self.random = np.random.default_rng(0)
-        wanted = _wanted(graph, feeds)
+        self.wanted = _wanted(graph, feeds)
         # Inlining lets one node of a function fail alone.
         self.graph = flattened(graph)
-        self.nodes = self.graph.between(feeds, wanted)
+        self.nodes: list[Node] = []
 
     def run(self) -> Trial:
+        self._make_up_examples()
+        self.nodes = self.graph.between(self.feeds, self.wanted)
         for node in self.nodes:
             if node.op in ("Placeholder", "PlaceholderV2"):
                 spec = self.graph.spec(node)
@@ -193,6 +196,18 @@ class _Attempt:
                 if shape is not None and not dtypes.is_opaque(dtype):
                     values[port] = self._made_up(dtype, shape)
         return values
+
+    def _make_up_examples(self) -> None:
+        """Give a signature that parses tf.Examples one with each feature that it reads."""
+        for signature in self.graph.signatures.values():
+            texts = [spec for spec in signature.inputs.values() if spec.dtype == dtypes.STRING]
+            if signature.features and len(texts) == 1 and isinstance(spec := texts[0], TensorSpec):
+                features = signature.features.items()
+                record = example(
+                    {name: self._made_up(each.dtype, each.shape).ravel() for name, each in features}
+                )
+                batch = np.array(record, object).reshape([1] * (spec.shape != ()))
+                self.feeds.setdefault(str(Output.parse(spec.name)), batch)
 
     def _make_up_state(self) -> None:
         """Give each variable a value, and fill the tables that the graph knows how to fill."""
