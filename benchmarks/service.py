@@ -112,6 +112,10 @@ async def batched():
         report(f"{name}: {rate:,.0f} rows/s, {percentiles(latencies)}")
         return rate
 
+    async def alone():
+        await asyncio.sleep(0)  # A brief step never suspends, so one caller would have the loop to itself.
+        await ours(**row)
+
     async def pooled(threads):
         with ThreadPoolExecutor(threads) as pool:
             hop = asyncio.get_running_loop().run_in_executor
@@ -121,7 +125,7 @@ async def batched():
         shared = ours.batched()
         np.testing.assert_allclose((await shared.warm(**row))["output_0"], tensorflow(), rtol=1e-5)
         best = max([await pooled(threads) for threads in (1, 4, 16)])
-        await measure("graphexec, each caller alone", lambda: ours(**row))
+        await measure("graphexec, each caller alone", alone)
         ratio = await measure("graphexec, batched", lambda: shared(**row)) / best
     report(f"batched serves {ratio:.1f} times the rows of TensorFlow's best", ratio >= 5)
 

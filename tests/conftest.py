@@ -1,9 +1,13 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
 import graphexec as gx
 from tests.graphs import Builder
+
+# Both asyncio and uvloop then check that each call comes from the right thread.
+os.environ.setdefault("PYTHONASYNCIODEBUG", "1")
 
 MODES = {"defaults": {}, "unfused": {"fuse": False}, "numpy": {"native": False}, "native": {"native": True}}
 

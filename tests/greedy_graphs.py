@@ -124,6 +124,11 @@ def doubling_calls(g):
     return _levels(g, 40, lambda f, name, x: _call(f, name, _call(f, name, x)))
 
 
+def slow_folding(g):
+    """Folding gives up on it, and it then runs until its time-out."""
+    return g.RegexReplace(g.ReduceJoin(g.Fill([1000], b"a" * 30_000), [0]), b"x*", b"")
+
+
 def many_folds(g):
     """Each array is within the limit, and so is running them in turn. Keeping them all would not be."""
     x = g.Fill([8 * MILLION], 1.0)
@@ -134,13 +139,14 @@ def many_folds(g):
 
 REFUSED = [constant, fill, tile, range_, broadcasting, outer_product, doubling_array, doubling_string]
 REFUSED += [long_list, many_lists, recursion, forking_recursion, deep_calls, deep_branches, growing_attrs]
+TIMED_OUT = [doubling_calls, slow_folding]
 
 
 def outcome(build):
     fetch = build(g := Builder())
     try:
         with gx.Session(g.load(), memory_limit=MEMORY_LIMIT, native=False) as session:
-            session.run_sync(fetch, timeout=0.2 if build is doubling_calls else None)
+            session.run_sync(fetch, timeout=0.2 if build in TIMED_OUT else None)
     except gx.errors.OpError as error:
         return type(error.__cause__ if isinstance(error.__cause__, MemoryError) else error).__name__
     return "answered"
@@ -148,7 +154,7 @@ def outcome(build):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
-    for build in map(globals().get, sys.argv[1:]) if sys.argv[1:] else [*REFUSED, doubling_calls, many_folds]:
+    for build in map(globals().get, sys.argv[1:]) if sys.argv[1:] else [*REFUSED, *TIMED_OUT, many_folds]:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Its signal ends the process.
         start = time.process_time()
         print(build.__name__, outcome(build), f"{time.process_time() - start:.2f} s", flush=True)

@@ -139,3 +139,10 @@ async def test_a_signature_with_effects_is_refused(g, serve):
     _, batched = serve(lambda x: custom(g, lambda x: x, x))
     with pytest.raises(gx.errors.FailedPreconditionError, match="changes state"):
         await batched(x=[1])
+
+
+def test_a_signature_with_a_fixed_number_of_rows_is_refused(g):
+    x = g.placeholder("x", "float32", [1, 3])
+    session = gx.Session(gx.load(g.saved_model({"x": x}, {"y": g.Neg(x)})))
+    with session, pytest.raises(gx.errors.InvalidArgumentError, match=r"'x' is float32\[1,3\]"):
+        session.signatures["serving_default"].batched()

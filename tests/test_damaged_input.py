@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.formats.structures import composite_spec
 from graphexec.graph import proto, shapes
 from tests.fuzz.targets import FIXTURES, TARGETS
 from tests.fuzz.trials import trial
@@ -80,6 +81,12 @@ def test_elements_listed_for_another_type_are_ignored(g):
 def test_an_unknown_escape_is_refused_where_warnings_are_errors():
     with pytest.raises(gx.errors.DataLossError, match="unknown escape"):
         gx.load(rb'node { name: "a\ b" op: "NoOp" }')
+
+
+def test_a_sparse_spec_without_a_dtype_is_taken_for_an_unknown_composite():
+    state = {"tuple_value": {"values": [{"none_value": {}}] * 2}}
+    spec = proto.TypeSpec(type_spec_class="SPARSE_TENSOR_SPEC", type_state=state)
+    assert str(composite_spec(spec)) == "composite variant[...]"
 
 
 def test_a_damaged_description_of_arguments_is_refused(tmp_path):

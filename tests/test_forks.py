@@ -3,8 +3,10 @@
 import asyncio
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import graphexec as gx
@@ -54,3 +56,26 @@ def test_a_child_runs_and_closes_a_session_that_another_thread_was_using(g, busy
         finally:
             released.set()
         assert parents.result() == 2
+
+
+@pytest.mark.slow
+def test_a_child_compiles_though_its_parent_was_compiling_in_the_background(g):
+    compiling = threading.Event()
+
+    def double(x):
+        if threading.current_thread() is not threading.main_thread() and not compiling.is_set():
+            compiling.set()
+            time.sleep(0.3)
+        return x + x
+
+    def warm():
+        assert asyncio.run(step.warm(np.ones(3, np.float32))).tolist() == [2, 2, 2]
+        assert "Compiled for (float32[3])" in step.explain()
+
+    y = custom(g, double, g.placeholder("x"), effect=gx.Effect.PURE, trusted=True)
+    with gx.Session(g.load()) as session:
+        step, deadline = session.bind(y, ["x"]), time.monotonic() + 60
+        while not compiling.is_set():
+            assert time.monotonic() < deadline
+            step.sync(np.ones(100_000, np.float32))
+        in_a_child(warm)

@@ -16,6 +16,7 @@ class Allowance:
 
     inlined_nodes: int = 20_000
     folded_bytes: int = 256 << 20
+    folding_seconds: float = 2.0
     listed_outputs: int = MAX_LISTED_OUTPUTS
 
     @classmethod

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.inline import callee_of, inline_calls
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.function import Function, argument
@@ -21,8 +20,8 @@ def expose(graph: Graph, names: Sequence[str]) -> Graph:
         scopes = (node for name in hidden for node in graph if name.startswith(f"{node.name}/"))
         if not (calls := {node.name for node in scopes if callee_of(node, graph.library)}):
             break
-        whole, allowance = Function("", (), graph.order, ()), Allowance.for_nodes(len(graph.library.ops()))
-        if (opened := inline_calls(whole, graph.library, allowance, only=calls)) is whole:
+        whole = Function("", (), graph.order, ())
+        if (opened := inline_calls(whole, graph.library, only=calls)) is whole:
             break
         graph = graph.with_nodes(opened.nodes)
     return graph

@@ -36,7 +36,10 @@ def as_call(node: Node, library: Library) -> Node:
 
 
 def inline_calls(
-    function: Function, library: Library, allowance: Allowance, only: Container[str] | None = None
+    function: Function,
+    library: Library,
+    allowance: Allowance | None = None,
+    only: Container[str] | None = None,
 ) -> Function:
     """Inline every call, or `only` some. A body's nodes are named "call/node".
 
@@ -44,6 +47,7 @@ def inline_calls(
     """
     if isinstance(function, Turn):
         return function
+    allowance = allowance or Allowance.for_nodes(len(function.nodes) + len(library.ops()))
     inliner = _Inliner(
         library, {node.name: node for node in function.arguments + function.nodes}, allowance, only
     )

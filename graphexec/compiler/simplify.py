@@ -5,8 +5,9 @@ Each looks only at pure operations with no control inputs, so none can reorder a
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from graphexec.compiler.allowance import Allowance
 from graphexec.compiler.program import Program
-from graphexec.framework.current import Effect
+from graphexec.framework.current import Effect, current_lane
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
 from graphexec.graph.tensors import read_only
@@ -22,7 +23,8 @@ from graphexec.limits import limit_memory, memory_limit
 
 # A larger array is cheaper to make when needed than to keep.
 _MAX_FOLDED_BYTES = 64 << 20
-_ALWAYS_FOLDED_BYTES = 1024  # Shapes and axes fold even when the allowance is spent.
+# Shapes and axes fold even when the allowance is spent.
+_ALWAYS_FOLDED_BYTES, _ALWAYS_FOLDED_SECONDS = 1024, 0.01
 _FOLDS_OF_A_CONSTANT = 4
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
 
@@ -134,16 +136,37 @@ def _evaluate(
         return None
     inputs = [constants[tensor] for tensor in operation.inputs]
     is_given = operation.node.op == "Const"  # Its value has been decoded already, so it costs nothing.
-    room = _MAX_FOLDED_BYTES if is_given else max(allowance.folded_bytes, _ALWAYS_FOLDED_BYTES)
+    left = allowance.folded_bytes if allowance.folding_seconds > 0 else 0
+    room = _MAX_FOLDED_BYTES if is_given else max(left, _ALWAYS_FOLDED_BYTES)
     if max(map(_size, inputs), default=0) > room:
         return None
+    start = time.thread_time()
+    token = current_lane.set(_Until(start + max(allowance.folding_seconds, _ALWAYS_FOLDED_SECONDS)))
     try:
         with limit_memory(min(memory_limit.get(), _MAX_FOLDED_BYTES, room)):
             outputs = operation.call(inputs)
     except Exception:
         return None
+    finally:
+        current_lane.reset(token)
+        allowance.folding_seconds -= time.thread_time() - start
     allowance.folded_bytes += sum(map(_size, outputs)) * (_FOLDS_OF_A_CONSTANT if is_given else -1)
     return outputs
+
+
+@dataclass
+class _Until:
+    """The lane of a fold. What takes too long is left for the step, which has a time-out."""
+
+    end: float
+    alert: bool = True
+
+    def poll(self) -> None:
+        if time.thread_time() > self.end:
+            raise TimeoutError
+
+    def expect_delay(self) -> None:
+        """Planning may block."""
 
 
 def _size(value: Any) -> int:

@@ -130,10 +130,7 @@ class _Batch:
         if self.rows == self.owner.max_size:
             self.seal()
         try:
-            async with asyncio.timeout(timeout):
-                outcome = await request.reply
-        except TimeoutError:
-            raise past_deadline(timeout) from None
+            outcome = await (request.reply if timeout is None else _within(timeout, request.reply))
         finally:
             self.callers -= 1
             if not self.callers:
@@ -211,6 +208,14 @@ class _Batch:
             else:
                 _reply(request, task.exception())
         close_blocking(self.call.host.release(self.step))
+
+
+async def _within(timeout: float, reply: asyncio.Future[Any]) -> Any:
+    try:
+        async with asyncio.timeout(timeout):
+            return await reply
+    except TimeoutError:
+        raise past_deadline(timeout) from None
 
 
 def _reply(request: _Request, outcome: Any) -> None:

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from graphexec.errors import InternalError
+from graphexec.framework.current import POLL_SECONDS, poll
 from graphexec.framework.forks import renewed_after_fork
 
 T = TypeVar("T")
@@ -49,10 +50,11 @@ def run_at_once(coroutine: Coroutine[Any, Any, T]) -> T:
     raise InternalError("a function that is not declared `async def` tried to await")
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T], stoppable: bool = False) -> T:
     """Run a coroutine on graphexec's own uvloop and wait. Works inside another loop too.
 
-    Ctrl-C cancels the coroutine, and comes out once that has finished.
+    Ctrl-C cancels the coroutine, and comes out once that has finished. If it is `stoppable`, so does
+    whatever stops the work that this thread is doing.
     """
     # A kernel that blocks on our loop's thread cannot wait for that same loop.
     name = threading.current_thread().name
@@ -71,6 +73,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
     asyncio.run_coroutine_threadsafe(run(), loop)
     try:
+        while stoppable and not concurrent.futures.wait([finished], POLL_SECONDS).done:
+            poll()
         finished.result()
         return result.pop()
     finally:

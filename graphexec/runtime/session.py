@@ -19,6 +19,7 @@ from graphexec.formats.checkpoints import load_checkpoint
 from graphexec.formats.load import load
 from graphexec.formats.objects import SavedObjects
 from graphexec.formats.saver import with_saver
+from graphexec.framework.current import current_lane
 from graphexec.framework.file_system import FileSystem
 from graphexec.framework.resources import ResourceMgr
 from graphexec.graph.graph import Graph, TensorSpec
@@ -28,7 +29,7 @@ from graphexec.limits import DEFAULT_MEMORY_LIMIT, limit_memory
 from graphexec.runtime.call import BoundStep, Call
 from graphexec.runtime.events import Stream, Watch
 from graphexec.runtime.lanes import on_worker
-from graphexec.runtime.loops import uninterrupted
+from graphexec.runtime.loops import run_blocking, uninterrupted
 from graphexec.runtime.options import Options
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
@@ -121,21 +122,30 @@ class Session:
         return opened[0]
 
     def _initialize(self) -> None:
-        model = self.graph.model
+        # A model's own steps may never end, and whoever awaits `open` must be able to give up on them.
+        model, stoppable = self.graph.model, current_lane.get(None) is not None
         if model.weights is not None:
-            self._run_saver("restore", model.weights)
+            self._run_saver("restore", model.weights, stoppable)
         if targets := [name for name in model.init_targets if not _does_nothing(self.graph, name)]:
-            self._run_once(self.graph, {}, targets)
+            self._run_once(self.graph, {}, targets, stoppable)
 
-    def _run_saver(self, action: Literal["save", "restore"], weights: Weights) -> None:
+    def _run_saver(
+        self, action: Literal["save", "restore"], weights: Weights, stoppable: bool = False
+    ) -> None:
         graph, saver = with_saver(self.graph)
         with self._files.mounting(weights) as name:
-            self._run_once(graph, {saver.filename: name}, [getattr(saver, action)])
+            self._run_once(graph, {saver.filename: name}, [getattr(saver, action)], stoppable)
 
-    def _run_once(self, graph: Graph, feeds: dict[str, Any], targets: Sequence[str]) -> None:
+    def _run_once(
+        self, graph: Graph, feeds: dict[str, Any], targets: Sequence[str], stoppable: bool = False
+    ) -> None:
         """Run a step of the model's own, with its assets' paths, and keep no plan."""
         feeds = {asset.tensor: os.fsencode(asset.path) for asset in graph.model.assets} | feeds
-        self._new_call(graph, list(feeds), (), targets, tuple).run_sync(list(feeds.values()))
+        call, values = self._new_call(graph, list(feeds), (), targets, tuple), list(feeds.values())
+        if stoppable:
+            run_blocking(call.run(values), stoppable=True)
+        else:
+            call.run_sync(values)
 
     @property
     def resources(self) -> ResourceMgr:
