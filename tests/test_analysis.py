@@ -69,7 +69,7 @@ def test_a_tf1_loop_keeps_its_names(g, open_session):
 
 
 def test_memory_does_not_grow_with_turns(g):
-    y = countdown(g)
+    y = countdown(g, lambda f, x: f.Sub(f.Max(f.Fill([4096], x), 0), 1.0))
     session = gx.Session(g.load())
 
     def peak(turns):
@@ -81,7 +81,7 @@ def test_memory_does_not_grow_with_turns(g):
             tracemalloc.stop()
 
     peak(1)
-    assert peak(600) < peak(10) + 50_000
+    assert peak(400) < peak(10) + 2_000_000  # Each turn's Fill, if kept, would add 6.5 MB in all.
 
 
 def test_a_summary_has_a_histogram_and_an_image():
