@@ -48,7 +48,7 @@ def _suppress(similarity: Similarity, scores: Tensor, most: int, overlap: float,
     chosen = waiting[:0]
     while len(waiting) and len(chosen) < most:
         poll()
-        size = min(most + 8, _SHORTLIST) if not len(chosen) else _SHORTLIST
+        size = _SHORTLIST if len(chosen) else min(most + most // 2, _SHORTLIST)
         shortlist, waiting = waiting[:size], waiting[size:]
         if len(chosen):
             shortlist = shortlist[~(similarity(shortlist, chosen[:, None]) > overlap).any(0)]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import base64
+import binascii
 import json
-import re
 import struct
 import zlib
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from graphexec.graph.dtypes import DType
 from graphexec.kernels.rules import check_rank
 from graphexec.kernels.strings import check_text_size, elements, map_elements
 
-_BASE64 = re.compile(rb"[\w-]*")
+_TO_STANDARD = bytes.maketrans(b"-_+/=", b"+/!!!")  # The last three have no place among the digits.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _PIECE = 1024  # of compressed bytes, which unfold to a megabyte at most
 
@@ -72,9 +72,12 @@ def decode_base64(strings: Tensor) -> Tensor:
 def _from_base64(text: bytes) -> bytes:
     """The alphabet is the one for URLs. Padding may be left out, but not left half done."""
     digits = text if len(text) % 4 else text.removesuffix(b"=").removesuffix(b"=")
-    if len(digits) % 4 == 1 or not _BASE64.fullmatch(digits):
-        raise InvalidArgumentError(f"{text[:100]!r} is not web-safe base64")
-    return base64.urlsafe_b64decode(digits + b"==")
+    try:
+        return binascii.a2b_base64(
+            digits.translate(_TO_STANDARD) + b"=" * (-len(digits) % 4), strict_mode=True
+        )
+    except binascii.Error:
+        raise InvalidArgumentError(f"{text[:100]!r} is not web-safe base64") from None
 
 
 @kernel("DecodeCompressed")
