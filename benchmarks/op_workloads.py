@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     timed: Call | Port
     note: str = ""
     before: tuple = ()  # run once, to set up state
-    after: tuple = ()  # what shows the effect of a node that has no output
+    after: tuple = ()  # what shows the effect of a node that is run only for that
     is_used: bool = True
 
     @property
@@ -268,19 +268,21 @@ def training(n):
         op.ApplyGradientDescent(ref, 0.01, x),
         op.ApplyAdam(*refs, *adam),
     ]:
-        yield Workload(update, before=tuple(op.Assign(each, start) for each in refs))
+        yield Workload(
+            update, before=tuple(op.Assign(each, start) for each in refs), after=(op.Identity(ref),)
+        )
     state = {
         "before": tuple(op.AssignVariableOp(each, start) for each in handles),
         "after": (op.ReadVariableOp(handle, dtype="float32"),),
     }
     for update in [
         *each("AssignVariableOp AssignAddVariableOp AssignSubVariableOp", handle, x),
-        op.ResourceGather(handle, rows, dtype="float32"),
         op.ResourceScatterNdAdd(handle, rows[:, None], real(len(rows), 64)),
         op.ResourceApplyGradientDescent(handle, 0.01, x),
         op.ResourceApplyKerasMomentum(*handles[:2], 0.01, x, 0.9),
     ]:
         yield Workload(update, **state)
+    yield Workload(op.ResourceGather(handle, rows, dtype="float32"), before=state["before"])
     yield from rare(Workload(op.ResourceApplyAdam(*handles, *adam), **state))
 
 

@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 import graphexec as gx
 from benchmarks.op_workloads import FAMILIES, LARGE, SMALL, workloads
 from tests.ops.build import build
-from tests.ops.declare import case
+from tests.ops.declare import case, op
 from tests.ops.outcomes import difference
 
 ROUNDS, ROUND_SECONDS = 3, 0.002
@@ -112,7 +112,8 @@ def on_graphexec(built, runner, **options):
 
 
 def measure(workload, runner, threads):
-    steps = case(workload.before, workload.timed, workload.after, tolerance=TOLERANCE)
+    timed = op.NoOp().after(workload.timed) if workload.after else workload.timed
+    steps = case(workload.before, timed, workload.after, tolerance=TOLERANCE)
     built, clock = build(steps), time.process_time if threads else time.perf_counter
     built.feeds.update({name: aligned(array) for name, array in built.feeds.items()})
     with on_tensorflow(built, threads) as (expected, call):
