@@ -9,7 +9,7 @@ from graphexec.analysis import Histogram, Summary
 from graphexec.graph.tensors import Array
 from graphexec.views.markup import Markup, join, table, tag
 
-_WIDTH, _HEIGHT = 260, 54
+_WIDTH, _HEIGHT = 240, 54
 
 
 def summary_view(summary: Summary) -> Markup:

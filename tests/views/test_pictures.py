@@ -135,9 +135,9 @@ def test_names_and_strings_stay_text(g, text):
 
 def test_a_saved_model_shows_its_signatures_variables_and_functions():
     with gx.Session(graph := gx.load(FIXTURES / "tf2")) as session:
-        assert "(saving and setup)  +" in texts(shown(graph))
+        assert "(in no signature)  +" in texts(shown(graph))
         signature = next(iter(session.signatures.values()))
-        assert "(saving and setup)  +" not in texts(gx.draw(signature).svg())
+        assert "(in no signature)  +" not in texts(gx.draw(signature).svg())
         assert all(f"<b>{key}</b>" in shown(signature, "text/html") for key in signature.outputs)
         assert ">Variable<" in shown(session.resources, "text/html") and "Variable" in repr(session.resources)
     assert having(shown(next(iter(graph.library.values()))), "item")
