@@ -164,3 +164,12 @@ def test_saving_then_loading_gives_the_same_graph_and_state(random):
             assert loaded.graph.to_bytes() == sample.graph.to_bytes()
             assert loaded.run_sync(sample.total).tolist() == expected[-1]
             assert asyncio.run(sample.answer(loaded)) == expected
+
+
+def test_a_write_that_only_an_unused_argument_needs_still_happens(g, open_session):
+    write = g.AssignVariableOp(variable(g), np.ones(SHAPE, np.float32))
+    [y] = g.PartitionedCall([g.Identity(1.0, after=[write]), 2.0], f=lambda f, unused, x: f.Neg(x))
+    total = g.ReadVariableOp(variable(g), dtype="float32")
+    session = open_session(g)
+    assert session.run_sync(y) == -2
+    assert session.run_sync(total).sum() == 9

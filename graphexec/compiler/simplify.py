@@ -176,10 +176,15 @@ def _size(value: Any) -> int:
 
 
 def drop_unused(program: Program) -> Program:
+    """A write stays, even if all that needed it was an argument that an inlined function ignores."""
     read, awaited = set(program.results), set(program.targets)
     kept = []
     for operation in reversed(program.operations):
-        if operation.name in awaited or not read.isdisjoint(operation.outputs):
+        if (
+            operation.effect is Effect.WRITES
+            or operation.name in awaited
+            or not read.isdisjoint(operation.outputs)
+        ):
             read.update(operation.inputs)
             awaited.update(operation.after)
             kept.append(operation)
