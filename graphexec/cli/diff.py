@@ -12,7 +12,7 @@ from rich.text import Text
 from graphexec import analysis
 from graphexec.cli.feeds import gather
 from graphexec.cli.options import Flag, Repeated
-from graphexec.cli.run import _tensor_spec
+from graphexec.cli.run import tensor_spec
 from graphexec.cli.terminal import show, show_json
 from graphexec.formats.load import load
 from graphexec.graph.graph import Graph
@@ -69,4 +69,4 @@ def diff(
 
 def _input_spec(graph: Graph, name: str) -> Spec:
     specs = (signature.inputs[name] for signature in graph.signatures.values() if name in signature.inputs)
-    return next(specs, None) or _tensor_spec(graph, name)
+    return next(specs, None) or tensor_spec(graph, name)

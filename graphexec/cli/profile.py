@@ -11,7 +11,7 @@ from rich.text import Text
 from graphexec import analysis
 from graphexec.cli.feeds import gather
 from graphexec.cli.options import Flag, Repeated
-from graphexec.cli.run import _fetches, _tensor_spec, _usual_signature
+from graphexec.cli.run import chosen_fetches, tensor_spec, usual_signature
 from graphexec.cli.terminal import show, show_json
 from graphexec.errors import InvalidArgumentError
 from graphexec.formats.load import load
@@ -79,11 +79,11 @@ def profile(
     graph = load(path, tags=tag or None, checkpoint=checkpoint, allow_files=allow_files)
     with Session(graph, native=False, allow_files=allow_files) as session:
         if signature or (graph.signatures and not (fetch or target)):
-            serve = session.signatures[signature or _usual_signature(graph)].with_options(timeout=timeout)
+            serve = session.signatures[signature or usual_signature(graph)].with_options(timeout=timeout)
             measure = partial(analysis.profile, serve, gather(serve.input_spec, inputs, feed, feed_bytes))
         else:
-            feeds = gather(partial(_tensor_spec, graph), inputs, feed, feed_bytes)
-            fetches = _fetches(graph, fetch, target)
+            feeds = gather(partial(tensor_spec, graph), inputs, feed, feed_bytes)
+            fetches = chosen_fetches(graph, fetch, target)
             measure = partial(analysis.profile, session, fetches, feeds, targets=target, timeout=timeout)
         for _ in range(warmup):
             measure()

@@ -74,11 +74,13 @@ def run(
     graph = load(path, tags=tag or None, checkpoint=checkpoint, allow_files=allow_files)
     with Session(graph, allow_files=allow_files) as session:
         if signature or (graph.signatures and not (fetch or target)):
-            serve = session.signatures[signature or _usual_signature(graph)].with_options(timeout=timeout)
+            serve = session.signatures[signature or usual_signature(graph)].with_options(timeout=timeout)
             values = serve.sync(gather(serve.input_spec, inputs, feed, feed_bytes))
         else:
-            feeds = gather(partial(_tensor_spec, graph), inputs, feed, feed_bytes)
-            values = session.run_sync(_fetches(graph, fetch, target), feeds, targets=target, timeout=timeout)
+            feeds = gather(partial(tensor_spec, graph), inputs, feed, feed_bytes)
+            values = session.run_sync(
+                chosen_fetches(graph, fetch, target), feeds, targets=target, timeout=timeout
+            )
     arrays = dict(results.flattened(values))
     if output:
         results.write(arrays, output)
@@ -88,17 +90,17 @@ def run(
         results.display(arrays)
 
 
-def _usual_signature(graph: Graph) -> str:
+def usual_signature(graph: Graph) -> str:
     return next(iter(graph.signatures)) if len(graph.signatures) == 1 else "serving_default"
 
 
-def _tensor_spec(graph: Graph, name: str) -> TensorSpec:
+def tensor_spec(graph: Graph, name: str) -> TensorSpec:
     node, port = Output.parse(name)
     opened = expose(graph, [node])
     return opened.spec(opened[node], port)
 
 
-def _fetches(graph: Graph, fetches: Sequence[str], targets: Sequence[str]) -> dict[Any, str]:
+def chosen_fetches(graph: Graph, fetches: Sequence[str], targets: Sequence[str]) -> dict[Any, str]:
     names = fetches if fetches or targets else [spec.name for spec in graph.outputs]
     if not (names or targets):
         raise InvalidArgumentError("the graph has no evident output; name one with --fetch")

@@ -83,7 +83,17 @@ class Graph(Displayed):
         """The likely outputs: the first tensor of each node that computes something nobody reads."""
         read = {name for name, _ in self.dag.graph["back_edges"]}
         ends = (self[name] for name, readers in self.dag.out_degree if not readers and name not in read)
-        return [self.spec(node) for node in ends if node.inputs and self.output_dtypes(node)]
+        depths = self._loop_depths()
+        fetchable = (node for node in ends if node.inputs and not depths[node.name])
+        return [self.spec(node) for node in fetchable if self.output_dtypes(node)]
+
+    def _loop_depths(self) -> dict[str, int]:
+        """Return how many TF1 loops each node's outputs are inside."""
+        depths: dict[str, int] = {}
+        for node in self.order:
+            outer = max((depths[name] for name in self.dag.predecessors(node.name)), default=0)
+            depths[node.name] = outer + {"Enter": 1, "Exit": -1}.get(node.op.removeprefix("Ref"), 0)
+        return depths
 
     def output_dtypes(self, node: Node) -> tuple[DType, ...]:
         """Return the dtype of each of a node's outputs, or none if its op is unknown."""

@@ -1,7 +1,6 @@
 """Erf and Erfc, which GELU applies to whole layers.
 
-SciPy takes one element at a time, in float64. So a large float32 array goes through rational functions
-instead: minimax fits in relative error, whose coefficients are given with the lowest power first.
+SciPy takes one element at a time, in float64. So a large float32 array goes through rational functions.
 """
 
 from __future__ import annotations
@@ -10,20 +9,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from graphexec.framework import fits
 from graphexec.framework.primitives import Tensor, is_static
 from graphexec.framework.registry import kernel
 from graphexec.kernels.rules import in_float32
 
-# erf(x) / x in x^2, for |x| <= 3.93
-_ERF = (
-    (1.1283791, 0.19078365, 0.05279026, 0.0037796013, 0.0002848084, 2.0419718e-06),
-    (1.0, 0.50241035, 0.11425745, 0.014997422, 0.0011652107, 3.8004076e-05),
-)
-# erfc(x) exp(x^2) in x, for 0 <= x <= 10.1
-_ERFC = (
-    (1.0, 1.2384268, 0.73162127, 0.22922698, 0.032798234),
-    (1.0, 2.3668065, 2.402267, 1.3254006, 0.40632063, 0.05813266),
-)
 _LARGE = 2048
 _BLOCK = 1 << 15  # This many elements stay in the cache from one pass to the next.
 
@@ -40,12 +30,12 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 def _erf(x: Tensor) -> Tensor:
     x = x.clip(-4.5, 4.5)  # The fit has passed 1 by here.
     square = x * x
-    return (x * _polynomial(square, _ERF[0]) / _polynomial(square, _ERF[1])).clip(-1, 1)
+    return (x * _polynomial(square, fits.ERF[0]) / _polynomial(square, fits.ERF[1])).clip(-1, 1)
 
 
 def _erfc(x: Tensor) -> Tensor:
     size = abs(x).clip(0, 10.1)
-    tail = np.exp(-size * size) * _polynomial(size, _ERFC[0]) / _polynomial(size, _ERFC[1])
+    tail = np.exp(-size * size) * _polynomial(size, fits.ERFC[0]) / _polynomial(size, fits.ERFC[1])
     return abs((x < 0) * np.float32(2) - tail)
 
 

@@ -93,17 +93,10 @@ def _to_integer(x: Reg, dtype: DType) -> Reg:
     return cast((x.intrinsic("fabs") < -float(lowest)).select(x.convert("fptosi", wide), lowest), dtype)
 
 
-def _from_libm(name: str, *args: Reg) -> Reg:
-    """Call the C library for each lane."""
-    code, name = args[0].code, name + "f" * (args[0].dtype.itemsize == 4)
-    lanes = [[arg.lane(at) for arg in args] for at in range(args[0].lanes)]
-    return code.vector([scalars[0].like_call(name, *scalars) for scalars in lanes])
-
-
 def _transcendental(name: str, *args: Reg) -> Reg:
     if args[0].dtype == np.float32 and name in transcendental.FLOAT32:
         return transcendental.FLOAT32[name](*args)
-    return _from_libm(LIBM[name], *args)
+    return transcendental.from_libm(LIBM[name], *args)
 
 
 LIBM = {name: name for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")}

@@ -113,6 +113,11 @@ class Reg:
     def fma(self, factor: Any, addend: Any) -> Reg:
         return self.intrinsic("fmuladd", factor, addend)
 
+    def any(self) -> Reg:
+        if self.lanes == 1:
+            return self
+        return Reg(self.code, self.code.call("i1", f"llvm.vector.reduce.or.{self.suffix}", str(self)), BOOL)
+
     def lane(self, at: int) -> Reg:
         return self if self.lanes == 1 else self.code.compute(f"extractelement {self}, i32 {at}", self.dtype)
 

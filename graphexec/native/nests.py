@@ -38,7 +38,7 @@ class Nest:
         )
         self.together = _WINDOWS_AT_ONCE if self.inner and not self.across and len(self.outer) > 2 else 1
         self.lanes = target.lanes(
-            max(2, *(part.dtype.itemsize for part in st.nodes(store.value) + st.nodes(repeated)))
+            max(part.dtype.itemsize for part in st.nodes(store.value) + st.nodes(repeated))
         )
         # Several vectors at once hide latency. A costly formula has enough to do without.
         work = expression_cost(repeated)

@@ -250,6 +250,9 @@ def fold_last(name: str, x: Tensor, count: int, in_stages: bool = True) -> Tenso
     length = math.prod(x.shape[len(shape) :])
     if length == 1:
         return x.reshape(shape)
+    if x.dtype.kind == "b":  # A vector of bits is costly to carry round a loop. Comparisons are wide already.
+        numbers = x.astype(np.int32 if x.value.op == "map" else np.uint8)
+        return fold_last("maximum" if name in ("maximum", "logical_or") else "minimum", numbers, count) != 0
     if in_stages and length > _LONG_SUM:
         flat, whole = x.reshape(*shape, length), length - length % _PARTIAL_SUM
         total = fold_last(name, fold_last(name, flat[..., :whole].reshape(*shape, -1, _PARTIAL_SUM), 1), 1)

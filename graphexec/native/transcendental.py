@@ -1,7 +1,4 @@
-"""Vector forms of float32's transcendental functions, good to a few units in the last place.
-
-Each table of coefficients, lowest power first, is a minimax fit in relative error over the range given.
-"""
+"""Vector forms of float32's transcendental functions, good to a few units in the last place."""
 
 from __future__ import annotations
 
@@ -10,31 +7,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphexec.native.code import INT32, Reg
-
-# (exp(r) - 1 - r) / r^2 in r, for |r| <= ln(2) / 2
-_EXP = (0.5, 0.16666578, 0.041666854, 0.008363162, 0.0013901294)
-# (2 atanh(s) - 2s) / s^3 in s^2, for |s| <= 0.172
-_LOG = (0.66666687, 0.3998876, 0.29580784)
-# Numerators and denominators. tanh(x) / x in x^2, for |x| <= 9.02
-_TANH = (
-    (1.0, 0.13379718, 0.0034940357, 2.05835e-05, 1.3319095e-08),
-    (1.0, 0.46713033, 0.025871078, 0.00032830948, 7.7620297e-07),
-)
-# erf(x) / x in x^2, for |x| <= 3.93
-_ERF = (
-    (1.1283791, 0.19078365, 0.05279026, 0.0037796013, 0.0002848084, 2.0419718e-06),
-    (1.0, 0.50241035, 0.11425745, 0.014997422, 0.0011652107, 3.8004076e-05),
-)
-# erfc(x) exp(x^2) in x, for 0 <= x <= 10.1
-_ERFC = (
-    (1.0, 1.2384268, 0.73162127, 0.22922698, 0.032798234),
-    (1.0, 2.3668065, 2.402267, 1.3254006, 0.40632063, 0.05813266),
-)
+from graphexec.framework import fits
+from graphexec.native.code import INT32, Reg, Variable
 
 # ln(2) in two parts. The first is short enough for its multiples to be exact.
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# Likewise pi, in float64, where sin(pi) is what `math.pi` lacks. That serves up to this angle.
+_PI_HIGH = round(math.pi * 2**24) / 2**24
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+_LARGEST_ANGLE = 2.0**24
+_SIN = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]  # sin(r) / r in r^2
 # Adding this leaves a float's nearest integer in its lowest bits.
 _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
@@ -62,7 +45,7 @@ def _power_of_two(exponent: Reg) -> Reg:
 
 
 def _expm1_near_zero(r: Reg) -> Reg:
-    return _polynomial(r, _EXP).fma(r * r, r)
+    return _polynomial(r, fits.EXP).fma(r * r, r)
 
 
 def exp(x: Reg) -> Reg:
@@ -89,7 +72,7 @@ def log(x: Reg) -> Reg:
     m = (bits - (exponent << _MANTISSA_BITS)).convert("bitcast", np.float32)
     n = is_tiny.select(exponent - _MANTISSA_BITS, exponent).convert("sitofp", np.float32)
     s = (m - 1) / (m + 1)
-    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (s * s * s).fma(_polynomial(s * s, _LOG), s + s)))
+    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (s * s * s).fma(_polynomial(s * s, fits.LOG), s + s)))
     special = x.equals(0).select(-np.inf, (x < 0).select(np.nan, x))
     return ((x > 0) & (x < np.inf)).select(result, special)
 
@@ -116,17 +99,43 @@ def erfc(x: Reg) -> Reg:
     size = _clamp(x.intrinsic("fabs"), 0, 10.1)
     square = size * size
     # exp would magnify the square's rounding error, so that is taken out again.
-    tail = exp(-square) * _polynomial(size, _ERFC[0]) / _polynomial(size, _ERFC[1])
+    tail = exp(-square) * _polynomial(size, fits.ERFC[0]) / _polynomial(size, fits.ERFC[1])
     tail = tail.fma((-size).fma(size, square), tail)
     return (x < 0).select(2 - tail, tail)
 
 
+def from_libm(name: str, *args: Reg) -> Reg:
+    """Call the C library for each lane."""
+    code, name = args[0].code, name + "f" * (args[0].dtype.itemsize == 4)
+    lanes = [[arg.lane(at) for arg in args] for at in range(args[0].lanes)]
+    return code.vector([scalars[0].like_call(name, *scalars) for scalars in lanes])
+
+
+def _wave(name: str, phase: float) -> Callable[[Reg], Reg]:
+    """Return x -> sin(x + phase * pi). That is sin(r) or its negative, for an r within pi / 2 of zero."""
+
+    def function(x: Reg) -> Reg:
+        wide = x.convert("fpext", np.float64)
+        turns = wide.fma(1 / math.pi, phase).intrinsic("rint")
+        rest = (turns - phase).fma(-_PI_LOW, (turns - phase).fma(-_PI_HIGH, wide))
+        r = rest.convert("fptrunc", np.float32)
+        value = r * _polynomial(r * r, _SIN)
+        result = Variable((turns.convert("fptosi", INT32) & 1).equals(0).select(value, -value))
+        with x.code.when((~(x.intrinsic("fabs") < _LARGEST_ANGLE)).any()):
+            result.set(from_libm(name, x))
+        return result.get()
+
+    return function
+
+
 FLOAT32: dict[str, Callable[..., Reg]] = {
-    "erf": _saturating(_ERF, 3.93),
+    "cos": _wave("cos", 0.5),
+    "erf": _saturating(fits.ERF, 3.93),
     "erfc": erfc,
     "exp": exp,
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
-    "tanh": _saturating(_TANH, 9.02),
+    "sin": _wave("sin", 0),
+    "tanh": _saturating(fits.TANH, 9.02),
 }
