@@ -18,16 +18,19 @@ from graphexec.compose.mistakes import mistake
 from graphexec.compose.op import is_an_op
 from graphexec.compose.scope import Effects, Scope, current, tracing
 from graphexec.compose.values import Traced, describe_dtype, dtype_of
+from graphexec.graph.attrs import PythonValue
 from graphexec.graph.displayed import Displayed
 from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.runtime.call import Call, Runnable, call_tracer
 from graphexec.runtime.events import Stream
 from graphexec.runtime.lanes import on_worker
+from graphexec.runtime.plan import Planner
 from graphexec.runtime.session import Session
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 
+CALLS = "_calls"  # the attr in which a node holds the Call that it runs
 _MAX_NESTING = 40
 
 
@@ -62,7 +65,7 @@ class _Trace:
         given = [*arguments.args, *arguments.kwargs.values()]
         self.feeds = [TensorSpec(name, dtype_of(value)) for name, value in zip(names, given, strict=True)]
         stand_ins = [scope.argument(feed.name, feed.dtype) for feed in self.feeds]
-        count = len(arguments.args)
+        count, self.keywords = len(arguments.args), tuple(arguments.kwargs)
         token = call_tracer.set(_add_call)
         try:
             with scope.entered():
@@ -80,9 +83,12 @@ class _Trace:
     def plan(self, session: Session) -> Call:
         with session._planner.lock:
             if self.call is None:
-                step = replace(self.function, name="").pruned()
-                self.call = Call(session._planner, step, self.feeds, lambda got: self.build(iter(got)))
+                self.call = self.new_call(session._planner)
             return self.call
+
+    def new_call(self, planner: Planner) -> Call:
+        step = replace(self.function, name="").pruned()
+        return Call(planner, step, self.feeds, lambda got: self.build(iter(got)))
 
 
 def _positional_names(arguments: inspect.BoundArguments) -> list[str]:
@@ -144,14 +150,17 @@ class Composed(Runnable, Displayed, Generic[P]):
         ]
         return "\n\n".join(sections) or f"{self._name} has not been called, so it has no graph yet."
 
-    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Trace, Sequence[Any]]:
+    def _traced(
+        self, args: Sequence[Any], kwargs: dict[str, Any], elsewhere: bool = False
+    ) -> tuple[_Trace, Sequence[Any]]:
+        """A function that runs `elsewhere` may be traced by itself while its caller is."""
         if (
             not kwargs
             and len(args) == self._arity
             and (trace := self._traces.get(tuple(map(dtype_of, args))))
         ):
             return trace, args
-        if tracing.get() is not None:
+        if tracing.get() is not None and not elsewhere:
             raise mistake(
                 f"{self._name} cannot run while a graph is traced.", f"Call it as {self._name}(...)."
             )
@@ -213,4 +222,5 @@ def _add_call(runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -
     async def run(*values: Any) -> Any:
         return await flat.run(values, runnable._timeout)
 
-    return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), _reports=True))
+    attrs: dict[str, Any] = {"_reports": True, CALLS: PythonValue(call)}
+    return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), **attrs))

@@ -9,7 +9,7 @@ import random
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ParamSpec, TypedDict, Unpack, overload
 
 from graphexec.compose.build import python_call
@@ -61,11 +61,16 @@ def op(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]
 
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        if tracing.get() is None:
+        if not _is_tracing():
             return function(*args, **kwargs)
         return python_call(name, kernel, args, kwargs, _reports=True)
 
     return call
+
+
+def _is_tracing() -> bool:
+    """A function of its own, since an op may be pickled with its globals, and a ContextVar cannot be."""
+    return tracing.get() is not None
 
 
 def is_an_op(node: Node) -> bool:
@@ -97,6 +102,14 @@ class _Policy:
         self.is_async = isinstance(self.function, Runnable) or any(
             map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__))
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process has slots of its own."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     async def call(self, /, *args: Any, **kwargs: Any) -> Any:
         work, delay = functools.partial(self.function, *args, **kwargs), self.backoff

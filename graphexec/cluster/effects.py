@@ -1,0 +1,81 @@
+"""Whether a step may run on a replica at all, and whether it may run twice."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+from graphexec.cluster.parcel import is_users
+from graphexec.compiler.python_calls import PYTHON
+from graphexec.compiler.support import functions_of
+from graphexec.compose.function import CALLS
+from graphexec.errors import FailedPreconditionError
+from graphexec.framework.current import Effect
+from graphexec.framework.registry import KernelDef, find_kernel
+from graphexec.graph.attrs import PythonValue
+from graphexec.graph.dtypes import RESOURCE
+from graphexec.graph.function import Function
+from graphexec.graph.library import Library
+from graphexec.graph.node import Node
+from graphexec.graph.op_table import find_op
+from graphexec.graph.opdef import flat_dtypes
+
+# Ops that write, by how their names start: to nothing that outlives the step, and to files.
+_WITHIN_THE_STEP = ("TensorArray", "Stack", "Print", "MutexLock", "ConsumeMutexLock", "NonDeterministicInts")
+_TO_FILES = ("WriteFile", "Save", "MergeV2Checkpoints")
+
+
+def outside_effect(step: Function, library: Library, sent: Container[KernelDef]) -> Node | None:
+    """Return a node that may act on the world, so that running the step twice is not as running it once.
+
+    Raises FailedPreconditionError if the step changes its session's state, or needs a kernel not `sent`.
+    """
+    acting = []
+    for node in _reached(step, library):
+        with node.blamed():
+            if _acts(node, sent):
+                acting.append(node)
+    return next(iter(acting), None)
+
+
+def _reached(step: Function, library: Library) -> Iterator[Node]:
+    """Yield each node that a step can run, in its functions and in the models that it calls."""
+    pending, seen = [(step, library)], {step}
+    for function, library in pending:
+        for node in function.pruned().nodes:
+            if isinstance(call := node.attrs.get(CALLS), PythonValue):
+                callees = [(call.value.step, call.value.planner.graph.library)]
+            else:
+                callees = [(callee, library) for callee in functions_of(node, library)]
+                if node.op not in library:
+                    yield node
+            pending += [pair for pair in callees if pair[0] not in seen]
+            seen.update(callee for callee, _ in callees)
+
+
+def _acts(node: Node, sent: Container[KernelDef]) -> bool:
+    if isinstance(node.attrs.get(PYTHON), PythonValue):
+        return node.op == "PyCall"
+    op = find_op(node.op)
+    assert op is not None
+    kernel = find_kernel(node, attrs := op.checked_attrs(node.attrs))
+    if is_users(kernel) and kernel not in sent:
+        raise FailedPreconditionError(
+            f"the replicas lack the kernel {kernel}: it must be registered before they start, and must pickle"
+        )
+    if (kernel.effect(attrs) if callable(kernel.effect) else kernel.effect) is not Effect.WRITES:
+        return False
+    if is_users(kernel):
+        if RESOURCE in flat_dtypes(op.inputs, attrs) or any(arg.is_ref for arg in op.inputs):
+            raise _drift("If its kernel only reads, register it with effect=gx.Effect.READS.")
+        return True
+    if node.op.startswith(_TO_FILES):
+        return True
+    # With no seed, one replica's draws are as good as another's. With one, all would draw the same.
+    is_unseeded = "seed2" in attrs and not (attrs["seed"] or attrs["seed2"])
+    if is_unseeded or node.op.startswith(_WITHIN_THE_STEP):
+        return False
+    raise _drift("Run this step in a gx.Session.")
+
+
+def _drift(advice: str) -> FailedPreconditionError:
+    return FailedPreconditionError(f"it changes state, so the replicas would drift apart. {advice}")

@@ -1,0 +1,112 @@
+"""A session whose plans run on replicas.
+
+Only the plan is remote. Feeds are checked, results are packed, and time-outs and closing end a step in
+the same code as for any session.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphexec.cluster.effects import outside_effect
+from graphexec.cluster.fleet import Fleet, Member, ReplicaLostError
+from graphexec.cluster.requests import Request, pickled
+from graphexec.compiler.support import refuse_missing_ops
+from graphexec.errors import InvalidArgumentError, UnavailableError, UnimplementedError
+from graphexec.framework.registry import KernelDef
+from graphexec.graph import dtypes
+from graphexec.graph.function import Function
+from graphexec.graph.graph import Graph
+from graphexec.runtime.events import Watch
+from graphexec.runtime.lanes import running_step
+from graphexec.runtime.plan import Plan, Planner
+from graphexec.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Link:
+    """The replicas, the user's kernels that they have, and when a step that they lost runs again."""
+
+    fleet: Fleet
+    kernels: Container[KernelDef]
+    retries: int
+    retry_python_ops: bool
+
+
+class Front(Session):
+    """Holds no variables or tables: the replicas restore those."""
+
+    def _initialize(self) -> None:
+        pass
+
+
+class RemotePlanner(Planner):
+    def __init__(self, front: Front, link: Link, request: Callable[[Function], Request] = Request.of) -> None:
+        super().__init__(front.graph, front._host)
+        self._link, self._request = link, request
+
+    def plan_step(self, step: Function, watch: Watch | None = None) -> Plan:
+        if watch is not None:
+            raise UnimplementedError("a pool's step cannot be streamed; stream a gx.function that calls it")
+        refuse_missing_ops(step, self.graph.library)
+        return _RemotePlan(step, self.graph, self._link, self._request(step))
+
+
+class _RemotePlan(Plan):
+    def __init__(self, step: Function, graph: Graph, link: Link, request: Request) -> None:
+        super().__init__(step, graph.result_dtypes(step))
+        self._link, self._request = link, request
+        self._effect = outside_effect(step, graph.library, link.kernels)
+        types = self.input_types + self.output_types
+        if dtypes.RESOURCE in types:
+            raise InvalidArgumentError("a resource belongs to one replica, so it cannot be fed or fetched")
+        self._has_objects = dtypes.VARIANT in types
+
+    async def __call__(self, *inputs: Any) -> Sequence[Any]:
+        step = running_step()
+        values = pickled(inputs) if self._has_objects else inputs
+        message = tuple(self._request), values, step.timeout, step.compile_now
+        results = await (self._run_on_all(message) if step.compile_now else self._run(message))
+        return list(pickle.loads(results) if self._has_objects else results)
+
+    async def _run_on_all(self, message: tuple[Any, ...]) -> Any:
+        """Each replica compiles for itself. A step that has effects still runs just once."""
+        members = [] if self._refusal() else [each for each in self._link.fleet.members if each.is_up]
+        runs = [self._run(message, member) for member in members] or [self._run(message)]
+        outcomes = await asyncio.gather(*runs, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return outcomes[0]
+
+    async def _run(self, message: tuple[Any, ...], member: Member | None = None) -> Any:
+        tries = 0
+        while True:
+            try:
+                return await self._link.fleet.run(message, None if tries else member)
+            except ReplicaLostError as error:
+                tries += 1
+                if refusal := self._refusal():
+                    raise refusal from error.__cause__
+                if tries > self._link.retries:
+                    raise UnavailableError(
+                        f"the step's replica died at each of {tries} tries; the step may be what kills it"
+                    ) from error.__cause__
+
+    def _refusal(self) -> UnavailableError | None:
+        if self._effect is None or self._link.retry_python_ops:
+            return None
+        return UnavailableError(
+            "the step's replica died, and this node may have had effects, so the step was not run again. "
+            "If that is safe, pass retry_python_ops=True.",
+            self._effect.name,
+            self._effect.op,
+        )
+
+    def explain(self) -> str:
+        fleet = self._link.fleet
+        return f"On each of {len(fleet.members)} replicas:\n{fleet.explain(self._request)}"
