@@ -14,10 +14,9 @@ from dataclasses import replace
 from typing import Any
 
 import ray
-from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from graphexec.cluster.requests import Request, pickled
+from graphexec.cluster.requests import Request, cloudpickle, pickled
 from graphexec.compose.function import Composed
 from graphexec.compose.variable import Variable
 from graphexec.errors import AlreadyExistsError, InvalidArgumentError
@@ -26,6 +25,7 @@ from graphexec.framework.registry import KernelDef, kernels_for, register_kernel
 from graphexec.graph.graph import Graph
 from graphexec.graph.op_table import find_op, format_row, register_op
 from graphexec.graph.weights import Weights
+from graphexec.native.target import cores
 from graphexec.runtime.call import BoundStep, Runnable
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
@@ -72,7 +72,10 @@ def unpack(content: bytes) -> Any:
 
 
 def granted_cpus() -> int:
-    return max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+    context: Any = ray.get_runtime_context()
+    if context.get_actor_id() is None:  # Outside an actor Ray grants nothing, and limits nothing.
+        return cores()
+    return max(1, int(context.get_assigned_resources().get("CPU", 1)))
 
 
 def is_users(kernel: KernelDef) -> bool:
@@ -106,7 +109,7 @@ class _Made:
         return self._recipe
 
 
-class _Pickler(cloudpickle.CloudPickler):
+class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """Sends what holds plans, locks or threads as the way to make it again."""
 
     def reducer_override(self, value: Any) -> Any:

@@ -7,10 +7,12 @@ import traceback
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from ray import cloudpickle
+import ray.cloudpickle
 
 from graphexec.errors import InvalidArgumentError, UnknownError
 from graphexec.graph.function import Function
+
+cloudpickle: Any = ray.cloudpickle  # It has no type annotations.
 
 
 class Request(NamedTuple):

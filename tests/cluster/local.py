@@ -30,7 +30,7 @@ def two_nodes(object_store_bytes=100 * 2**20):
         node = {"num_cpus": 1, "object_store_memory": object_store_bytes}
         cluster = Cluster()
         try:
-            cluster.add_node(**node, include_dashboard=False, no_monitor=True)
+            cluster.add_node(**node, resources={"first": 1}, include_dashboard=False, no_monitor=True)
             cluster.add_node(**node, resources={"second": 1})
             ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
             yield cluster

@@ -88,13 +88,13 @@ async def test_the_users_exception_comes_out_as_itself(remote):
 
 
 async def test_a_result_that_cannot_be_sent_is_an_error(remote):
-    with pytest.raises(gx.errors.InvalidArgumentError, match="cannot be sent.*lock"):
+    with pytest.raises(gx.errors.InvalidArgumentError, match=r"cannot be sent.*lock"):
         await acted(remote, lambda _: threading.Lock())
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float64])
 async def test_a_function_that_changes_a_variable_or_a_model_is_refused(remote, dtype):
-    with pytest.raises(gx.errors.FailedPreconditionError, match="AssignAddVariableOp.*drift"):
+    with pytest.raises(gx.errors.FailedPreconditionError, match=r"AssignAddVariableOp.*drift"):
         await remote(dtype(0))
 
 
@@ -111,7 +111,7 @@ async def test_a_python_op_runs_again_where_that_is_allowed(remote, tmp_path):
 def test_a_function_that_cannot_be_sent_is_refused():
     lock = threading.Lock()
     pool = gx.cluster.Pool(gx.function(lambda: gx.op(lock.locked)()))
-    with pytest.raises(gx.errors.InvalidArgumentError, match="cannot be sent.*lock"), pool:
+    with pytest.raises(gx.errors.InvalidArgumentError, match=r"cannot be sent.*lock"), pool:
         pass
 
 

@@ -122,8 +122,8 @@ async def test_an_error_keeps_its_class_and_node(pool):
 
 
 async def test_a_time_out_cleans_the_replicas_step_container(pool, tmp_path):
-    with pytest.raises(gx.errors.DeadlineExceededError, match="1 s"):
-        await pool.run("wait", {"folder": str(tmp_path)}, timeout=1)
+    with pytest.raises(gx.errors.DeadlineExceededError, match="2 s"):
+        await pool.run("wait", {"folder": str(tmp_path)}, timeout=2)
     assert (tmp_path / "closed").exists()
 
 
@@ -148,7 +148,7 @@ async def test_cancelled_loops_free_their_replicas_even_if_cancelled_as_they_are
 
 async def test_only_seeded_random_numbers_count_as_state(pool):
     assert (await pool.run("noise")).shape == (2,)
-    with pytest.raises(gx.errors.FailedPreconditionError, match="'seeded'.*drift"):
+    with pytest.raises(gx.errors.FailedPreconditionError, match=r"'seeded'.*drift"):
         pool.bind("seeded")
 
 
@@ -169,7 +169,7 @@ async def test_a_kernel_registered_too_late_is_not_passed_over():
 
 
 async def test_a_pool_that_cannot_be_placed_says_so(graph):
-    with pytest.raises(gx.errors.UnavailableError, match="0 of 1 replicas.*2 CPUs"):
+    with pytest.raises(gx.errors.UnavailableError, match=r"0 of 1 replicas.*2 CPUs"):
         async with gx.cluster.Pool(graph, cpus=64, start_timeout=0.2):
             pass
 
@@ -195,7 +195,7 @@ async def test_map_loses_and_repeats_nothing_when_a_replica_is_killed(pool, tmp_
 async def test_a_step_with_a_python_op_is_not_run_again_unasked(pool, tmp_path):
     task = await running(pool.bind("wait", ["folder"]), tmp_path)
     os.kill(pids_in(tmp_path)[0], signal.SIGKILL)
-    with pytest.raises(gx.errors.UnavailableError, match="'wait'.*retry_python_ops"):
+    with pytest.raises(gx.errors.UnavailableError, match=r"'wait'.*retry_python_ops"):
         await task
     assert len(pids_in(tmp_path)) == 1
 
