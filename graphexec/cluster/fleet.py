@@ -17,7 +17,7 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
 
-from graphexec.cluster.replica import Replica
+from graphexec.cluster.replica import Replica, Restarted
 from graphexec.cluster.requests import Failure, Request
 from graphexec.errors import UnavailableError
 from graphexec.framework.waiting import Line
@@ -54,7 +54,7 @@ class Fleet:
             "max_task_retries": 0,
         }
         actors = ray.remote(Replica).options(**options)
-        self.members = [Member(actors.remote([parcel])) for _ in range(count)]
+        self.members = [Member(actors.remote()) for _ in range(count)]
         self._parcel = parcel  # It stays in the object store, for replicas that start again.
         self._start_timeout = start_timeout
         self._numbers = itertools.count()
@@ -62,7 +62,7 @@ class Fleet:
 
     async def started(self) -> None:
         """Wait until every replica has opened its model, or raise what stopped one."""
-        answers = [asyncio.ensure_future(member.actor.ready.remote()) for member in self.members]
+        answers = [asyncio.ensure_future(member.actor.open.remote(self._parcel)) for member in self.members]
         try:
             done, pending = await asyncio.wait(answers, timeout=self._start_timeout)
             for answer in done:
@@ -80,6 +80,11 @@ class Fleet:
 
     async def run(self, message: tuple[Any, ...], member: Member | None = None) -> Any:
         """Run a step once. If cancelled, wait until the replica has stopped it and cleaned up."""
+        while isinstance(outcome := await self._send(message, member), Restarted):
+            member = None
+        return _checked(outcome)
+
+    async def _send(self, message: tuple[Any, ...], member: Member | None) -> Any:
         with self._line.lock:
             member = self._take(member) if member or not self._line else None
         member = member or await self._wait_for_room()
@@ -98,10 +103,13 @@ class Fleet:
             with self._line.lock:
                 member.steps -= 1
                 self._line.wake()
-        return _checked(outcome)
+        if isinstance(outcome, Restarted):
+            self._lose(member)
+        return outcome
 
     def explain(self, request: Request) -> str:
         member = max(self.members, key=attrgetter("is_up"))
+        _checked(ray.get(member.actor.open.remote(self._parcel), timeout=self._start_timeout))
         return str(_checked(ray.get(member.actor.explain.remote(request), timeout=self._start_timeout)))
 
     async def close(self) -> None:
@@ -143,7 +151,8 @@ class Fleet:
         with self._line.lock:
             was_up, member.is_up = member.is_up, False
         if was_up:  # Ray holds this call until the actor is back.
-            member.actor.ready.options(max_task_retries=-1).remote().future().add_done_callback(answered)
+            opening = member.actor.open.options(max_task_retries=-1).remote(self._parcel)
+            opening.future().add_done_callback(answered)
 
 
 async def _stop(actor: Any, number: int, answer: Any) -> None:

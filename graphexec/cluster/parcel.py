@@ -14,7 +14,6 @@ from dataclasses import replace
 from typing import Any
 
 import ray
-from threadpoolctl import threadpool_limits
 
 from graphexec.cluster.requests import Request, cloudpickle, pickled
 from graphexec.compose.function import Composed
@@ -40,7 +39,7 @@ class Parcel:
 
     def __init__(self, model: Graph | Composed[Any], options: dict[str, Any]) -> None:
         if isinstance(model, Graph):
-            ops = _ops_in(model)
+            ops = {*(node.op for node in model), *model.library.ops()}
             self.kernels = set(_users_kernels(ops))
             payload: Any = _Made(_open_session, model, options)
         else:  # Which ops it needs is known only once it is traced.
@@ -67,7 +66,6 @@ def join_ray() -> None:
 
 def unpack(content: bytes) -> Any:
     """On a worker: register the ops and kernels, and return the open Session or the composed function."""
-    threadpool_limits(granted_cpus())
     return pickle.loads(content)[-1]
 
 
@@ -85,12 +83,6 @@ def is_users(kernel: KernelDef) -> bool:
 
 def _users_kernels(ops: Iterable[str]) -> Iterator[KernelDef]:
     return (kernel for op in ops for kernel in kernels_for(op) if is_users(kernel))
-
-
-def _ops_in(graph: Graph) -> set[str]:
-    message = graph.to_proto()
-    bodies = [message.node, *(function.node_def for function in message.library.function)]
-    return {node.op for nodes in bodies for node in nodes}
 
 
 def _can_be_pickled(kernel: KernelDef) -> bool:
@@ -130,8 +122,10 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 return _bind, (call.planner, Request.of(call.step), call.pack, value._timeout)
             case Planner() if type(value) is Planner and not has_state(value.graph):
                 return _open_session, (value.graph, vars(value.host.options))
-            case Planner() | Runnable():
-                raise pickle.PicklingError("it calls a pool, or a bound step of a session that has variables")
+            case Planner():
+                raise pickle.PicklingError("it calls a bound step of a pool, or of a session with variables")
+            case Runnable():
+                raise pickle.PicklingError(f"it calls {value!r}")
         return super().reducer_override(value)
 
 

@@ -17,6 +17,7 @@ from graphexec.cluster.fleet import Fleet, Member, ReplicaLostError
 from graphexec.cluster.requests import Request, pickled
 from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import InvalidArgumentError, UnavailableError, UnimplementedError
+from graphexec.framework.current import Effect
 from graphexec.framework.registry import KernelDef
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
@@ -60,7 +61,8 @@ class _RemotePlan(Plan):
     def __init__(self, step: Function, graph: Graph, link: Link, request: Request) -> None:
         super().__init__(step, graph.result_dtypes(step))
         self._link, self._request = link, request
-        self._effect = outside_effect(step, graph.library, link.kernels)
+        self._acting = outside_effect(step, graph.library, link.kernels)
+        self.effect = Effect.WRITES if self._acting else Effect.READS
         types = self.input_types + self.output_types
         if dtypes.RESOURCE in types:
             raise InvalidArgumentError("a resource belongs to one replica, so it cannot be fed or fetched")
@@ -98,13 +100,13 @@ class _RemotePlan(Plan):
                     ) from error.__cause__
 
     def _refusal(self) -> UnavailableError | None:
-        if self._effect is None or self._link.retry_python_ops:
+        if self._acting is None or self._link.retry_python_ops:
             return None
         return UnavailableError(
             "the step's replica died, and this node may have had effects, so the step was not run again. "
             "If that is safe, pass retry_python_ops=True.",
-            self._effect.name,
-            self._effect.op,
+            self._acting.name,
+            self._acting.op,
         )
 
     def explain(self) -> str:

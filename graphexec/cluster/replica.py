@@ -16,26 +16,30 @@ from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.session import Session
 
 
+class Restarted:
+    """The answer to a step that was not begun, because Ray has started the replica afresh."""
+
+
 class Replica:
     """Its methods return their errors as a Failure, so an exception from Ray is always Ray's own."""
 
-    def __init__(self, references: list[Any]) -> None:
-        """The parcel's reference comes in a list, or Ray would warn that a restart may not find it."""
-        [self._reference] = references
+    def __init__(self) -> None:
         self._steps: dict[int, asyncio.Task[Any] | None] = {}
         self._cpus = asyncio.Semaphore(parcel.granted_cpus())
-        self._opening = asyncio.Lock()
         self._model: Any = None
 
-    async def ready(self) -> Failure | None:
+    async def open(self, content: bytes) -> Failure | None:
+        """Ray warns against large arguments to an actor that it may restart, so the parcel comes here."""
         try:
-            await self._open()
+            self._model = self._model or parcel.unpack(content)
         except Exception as error:
             return Failure(error)
         return None
 
     async def run(self, message: tuple[Any, ...]) -> Any:
         """Run a step. Values that come as one pickle go back as one."""
+        if self._model is None:
+            return Restarted()
         number, request, values, timeout, compile_now = message
         self._steps[number] = asyncio.current_task()
         try:
@@ -61,7 +65,7 @@ class Replica:
 
     async def explain(self, request: Request) -> str | Failure:
         try:
-            model = await self._open()
+            model = self._model
             explained = (await self._call(request, ())).plan if isinstance(model, Session) else model
             return str(explained.explain())
         except Exception as error:
@@ -70,15 +74,9 @@ class Replica:
     async def close(self) -> None:
         await asyncio.gather(*(session.aclose() for session in parcel.opened))
 
-    async def _open(self) -> Any:
-        async with self._opening:
-            if self._model is None:
-                self._model = parcel.unpack(await self._reference)
-        return self._model
-
     async def _call(self, request: Request, values: Sequence[Any]) -> Call:
         """Return the call that gives the step's results as a flat list, planned off the event loop."""
-        model = self._model or await self._open()
+        model = self._model
         if isinstance(model, Session):
             key = list, request.fetches, request.feeds, request.targets
             return model._planned(key) or await on_worker(lambda: model._plan(key), polls=False)

@@ -1,5 +1,6 @@
 """Ray Data, the example and the guide."""
 
+import asyncio
 import re
 import runpy
 from pathlib import Path
@@ -42,6 +43,13 @@ def test_the_guides_code_runs_and_its_assertions_hold(tmp_path, monkeypatch):
     (tmp_path / "guide.py").write_text("\n".join(blocks))
     monkeypatch.chdir(ROOT)
     assert "scored" in runpy.run_path(str(tmp_path / "guide.py"), run_name="__main__")
+
+
+async def test_callers_of_a_pool_can_share_runs(payments):
+    async with gx.cluster.Pool(payments) as pool:
+        serve = pool.signatures["serving_default"].batched()
+        results = await asyncio.gather(*(serve(numbers=[[n, 1]], country=["NO"]) for n in (0, 900)))
+    assert [result["verdict"].tolist() for result in results] == [[b"approve"], [b"review"]]
 
 
 def test_a_column_of_lists_is_a_matrix_and_all_columns_are_kept(score, payments):

@@ -192,6 +192,13 @@ async def test_map_loses_and_repeats_nothing_when_a_replica_is_killed(pool, tmp_
     assert len(await both_replicas(pool, tmp_path / "again") - pids) == 1
 
 
+async def test_a_replica_that_dies_while_idle_comes_back(pool, tmp_path):
+    pids = await both_replicas(pool, tmp_path / "before")
+    os.kill(min(pids), signal.SIGKILL)
+    await asyncio.sleep(2)  # Time for Ray to start it again before the pool has noticed.
+    assert await both_replicas(pool, tmp_path / "after") & pids == {max(pids)}
+
+
 async def test_a_step_with_a_python_op_is_not_run_again_unasked(pool, tmp_path):
     task = await running(pool.bind("wait", ["folder"]), tmp_path)
     os.kill(pids_in(tmp_path)[0], signal.SIGKILL)
