@@ -19,9 +19,11 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python schemas/generate.py --check
+	$(BIN)/python schemas/document_ops.py --check
 
 schemas: .venv/has-dev
 	$(BIN)/python schemas/generate.py
+	$(BIN)/python schemas/document_ops.py
 
 .venv/has-pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("graphexec needs Python 3.11 or later; name one with PYTHON=")'

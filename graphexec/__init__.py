@@ -13,6 +13,7 @@ from graphexec.compose.op import op
 from graphexec.compose.raw_ops import ops
 from graphexec.compose.resource import resource
 from graphexec.compose.variable import Variable
+from graphexec.formats.checkpoints import load_checkpoint
 from graphexec.formats.example import example
 from graphexec.formats.load import load
 from graphexec.framework.current import Effect
@@ -26,7 +27,9 @@ from graphexec.graph.op_table import register_op
 from graphexec.runtime.call import BoundStep
 from graphexec.runtime.composites import RaggedValue, SparseValue
 from graphexec.runtime.events import Event, Stream, emit, emit_sync
+from graphexec.runtime.saved_function import SavedFunction
 from graphexec.runtime.session import Session
+from graphexec.runtime.signature import Signature
 from graphexec.views import ipython as _ipython
 
 if TYPE_CHECKING:
@@ -70,8 +73,10 @@ __all__ = [
     "Resource",
     "ResourceHandle",
     "ResourceMgr",
+    "SavedFunction",
     "ScopedStepContainer",
     "Session",
+    "Signature",
     "SparseValue",
     "Stream",
     "TensorSpec",
@@ -97,6 +102,7 @@ __all__ = [
     "freeze",
     "function",
     "load",
+    "load_checkpoint",
     "map",
     "observe",
     "op",

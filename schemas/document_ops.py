@@ -1,5 +1,6 @@
-"""Write docs/ops.md from the kernels that are registered: python schemas/document_ops.py"""
+"""Write docs/ops.md from the kernels that are registered, or with --check see that it is current."""
 
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -49,5 +50,7 @@ graphexec runs {len(supported)} ops. `graphexec inspect PATH` lists those that a
 
 
 if __name__ == "__main__":
-    PAGE.parent.mkdir(exist_ok=True)
-    PAGE.write_text(page(), encoding="utf-8")
+    if "--check" not in sys.argv:
+        PAGE.write_text(page(), encoding="utf-8")
+    elif PAGE.read_text(encoding="utf-8") != page():
+        sys.exit("docs/ops.md is out of date: run `make schemas`")
