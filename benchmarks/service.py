@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +62,21 @@ async def under_load(call, callers, seconds):
     return len(latencies) / (clock() - start), latencies
 
 
+@contextmanager
+def collections_timed():
+    """Give a list that gains the CPU seconds of each pass of the garbage collector."""
+    pauses = []
+
+    def note(phase, _):
+        pauses.append(time.thread_time() - (pauses.pop() if phase == "stop" else 0))
+
+    gc.callbacks.append(note)
+    try:
+        yield pauses
+    finally:
+        gc.callbacks.remove(note)
+
+
 async def soak():
     """Steps in flight, each with two 10 ms async look-ups and a dense layer"""
 
@@ -77,9 +92,11 @@ async def soak():
         await step.warm(row)
         for callers in 1_000, 10_000:
             start = time.process_time()
-            rate, latencies = await under_load(lambda: step(row), callers, 4)
-            cost = (time.process_time() - start) / len(latencies) * 1e6
-            report(f"{callers:,}: {rate:,.0f} steps/s, {percentiles(latencies)}, {cost:.0f} µs of CPU each")
+            with collections_timed() as pauses:
+                rate, latencies = await under_load(lambda: step(row), callers, 5)
+            cost, collecting = np.array([time.process_time() - start, sum(pauses)]) / len(latencies) * 1e6
+            each = f"{cost:.0f} µs of CPU each, {collecting:.0f} of them collecting garbage"
+            report(f"{callers:,}: {rate:,.0f} steps/s, {percentiles(latencies)}, {each}")
 
 
 def export_ranker(folder):
@@ -188,17 +205,20 @@ async def ticker():
         while True:
             await job()
 
-    for (first, one), (second, other) in itertools.combinations(heavy_jobs().items(), 2):
-        running, ticks = [asyncio.create_task(repeat(job)) for job in (one, other)], [clock()]
-        while ticks[-1] < ticks[0] + 1.5:
-            await asyncio.sleep(0.001)
-            ticks.append(clock())
+    jobs = heavy_jobs()
+    for names in [(), *itertools.combinations(jobs, 2)]:
+        running, ticks = [asyncio.create_task(repeat(jobs[name])) for name in names], [clock()]
+        with collections_timed() as pauses:
+            while ticks[-1] < ticks[0] + 1.5:
+                await asyncio.sleep(0.001)
+                ticks.append(clock())
         for task in running:
             task.cancel()
             with suppress(asyncio.CancelledError):
                 await task
         gaps = np.diff(ticks)
-        line = f"{first} and {second}: {percentiles(gaps)}, longest {gaps.max() * 1e3:.0f} ms"
+        line = f"{' and '.join(names) or 'nothing'}: {percentiles(gaps)}, longest {gaps.max() * 1e3:.0f} ms"
+        line += f"; {np.sum(gaps > 0.01)} over 10 ms, {np.sum(np.array(pauses) > 0.008)} long collections"
         report(line, np.percentile(gaps, 99) < 0.01)
         await asyncio.sleep(0.2)  # Planning that was under way goes on to its end.
 
