@@ -119,6 +119,7 @@ def test_a_limit_holds_across_steps_and_waiting_for_it_is_not_timed(timed):
     async def twice():
         await asyncio.gather(three(), three())
 
+    assert timed(three)[1] == 2  # It is planned here, since the virtual clock would not wait for that.
     assert timed(twice)[1] == 3
 
 
