@@ -10,9 +10,8 @@ from pathlib import Path
 from rich.text import Text
 
 from graphexec import analysis
-from graphexec.cli.feeds import gather
 from graphexec.cli.options import Flag, Repeated
-from graphexec.cli.run import tensor_spec
+from graphexec.cli.steps import NO_FEEDS, Feeds, tensor_spec
 from graphexec.cli.terminal import show, show_json
 from graphexec.formats.load import load
 from graphexec.graph.graph import Graph
@@ -24,9 +23,7 @@ def diff(
     new: Path,
     /,
     *,
-    feed: Repeated = (),
-    feed_bytes: Repeated = (),
-    inputs: Path | None = None,
+    feeds: Feeds = NO_FEEDS,
     tolerance: float = 0.0,
     json: Flag = False,
     exit_code: Flag = False,
@@ -40,12 +37,6 @@ def diff(
         A SavedModel, a MetaGraph or a GraphDef.
     new
         The model to compare it with.
-    feed
-        NAME=VALUE, NAME=FILE.npy or NAME=FILE.json, once for each input.
-    feed_bytes
-        NAME=FILE, to feed a file's bytes, such as an image's, as one string.
-    inputs
-        A .npz file, or a JSON object, of inputs by name.
     tolerance
         How far apart two computed numbers may be and still count as equal.
     json
@@ -56,8 +47,7 @@ def diff(
         A tag of the SavedModels' graphs to use, once for each.
     """
     a, b = load(old, tags=tag or None), load(new, tags=tag or None)
-    feeds = gather(partial(_input_spec, a), inputs, feed, feed_bytes)
-    found = analysis.diff(a, b, feeds or None, tolerance=tolerance)
+    found = analysis.diff(a, b, feeds.values(partial(_input_spec, a)) or None, tolerance=tolerance)
     if json:
         first = found.first and {key: getattr(found.first, key) for key in ("name", "op", "port", "detail")}
         show_json({"changes": list(map(asdict, found.changes)), "first": first})
