@@ -33,6 +33,7 @@ from graphexec.runtime.signature import Signature
 from graphexec.views import ipython as _ipython
 
 if TYPE_CHECKING:
+    from graphexec import cluster as cluster
     from graphexec.analysis import (
         Diff,
         NonFinite,
@@ -121,7 +122,9 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        """Analysis and views are imported at their first use, so a program that only runs starts sooner."""
+        """Analysis, views and Ray are imported at first use, so a program that only runs starts sooner."""
+        if name == "cluster":
+            return import_module("graphexec.cluster")
         for module in ("analysis", "views.drawing", "views.progress") if name in __all__ else ():
             if found := getattr(import_module(f"graphexec.{module}"), name, None):
                 return found
