@@ -9,6 +9,7 @@ import pytest
 import graphexec as gx
 from graphexec.analysis import diff, extract, freeze, try_out
 from graphexec.cli.diff import diff as diff_command
+from graphexec.cli.steps import Feeds
 from tests.fixtures import TF1, TF2, TRAINING
 from tests.graphs import Builder
 
@@ -73,7 +74,9 @@ def test_the_diff_command_can_say_so_by_its_status(tmp_path, capsys):
     model().save(tmp_path / "a.pb")
     model(activation="Tanh").save(tmp_path / "b.pb")
     with pytest.raises(SystemExit, match="3"):
-        diff_command(tmp_path / "a.pb", tmp_path / "b.pb", feed=("x=[1,2]",), json=True, exit_code=True)
+        diff_command(
+            tmp_path / "a.pb", tmp_path / "b.pb", feeds=Feeds(feed=("x=[1,2]",)), json=True, exit_code=True
+        )
     printed = json.loads(capsys.readouterr().out)
     assert (printed["changes"][0]["detail"], printed["first"]["name"]) == ("Relu -> Tanh", "activation")
 
