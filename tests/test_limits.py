@@ -19,7 +19,8 @@ def test_greedy_graphs_end_quickly_within_a_cap_on_memory():
     run = subprocess.run(
         [sys.executable, "-m", "tests.greedy_graphs"],
         cwd=Path(__file__).parent.parent,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Its threads' buffers would count against the cap.
+        # BLAS's buffers and debug mode's tracebacks would count against the caps.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONASYNCIODEBUG": ""},
         capture_output=True,
         text=True,
     )

@@ -145,7 +145,7 @@ async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Fut
     if threads is not None:
         threads.append(thread)
     try:
-        result, error = await asyncio.wrap_future(thread)
+        result, error = (await asyncio.wrap_future(thread)).pop()
     except asyncio.CancelledError:
         lane.abandoned = True
         if not thread.cancel():
@@ -183,13 +183,16 @@ def work_aside(host: Host, work: Callable[[], None]) -> None:
         work()
 
 
-def _outcome(work: Callable[[], T]) -> tuple[Any, BaseException | None]:
-    """Carry an exception as a value: asyncio's futures remake a TimeoutError, and hang on StopIteration."""
+def _outcome(work: Callable[[], T]) -> list[tuple[Any, BaseException | None]]:
+    """Carry an exception as a value: asyncio's futures remake a TimeoutError, and hang on StopIteration.
+
+    The caller empties the list, so that no future that lingers on another thread keeps a result alive.
+    """
     try:
         with short_turns:
-            return work(), None
+            return [(work(), None)]
     except BaseException as error:
-        return None, error
+        return [(None, error)]
 
 
 @cache
