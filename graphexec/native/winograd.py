@@ -21,7 +21,7 @@ _WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _PARTNER_SIGNS = np.array([[-1, 1], [-1, -1]])
 _OUTPUT_SIGNS = np.array([[1, 1, 1], [1, -1, 1]])
 # With fewer channels the transforms cost more than they save, and with fewer outputs the larger weights do.
-_MIN_CHANNELS, _MIN_OUTPUTS = 32, 100
+_MIN_CHANNELS, _MIN_OUTPUTS = 64, 100
 
 
 def suits(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequence[int]) -> bool:
