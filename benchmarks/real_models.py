@@ -61,14 +61,12 @@ def time_graphexec(session, step, feeds):
 def time_tensorflow(engine, step, feeds):
     from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-    names, fetches = list(feeds), step["fetches"]
+    fetches = step["fetches"]
     if "signature" in step:
         signature = engine.signatures[step["signature"]]
-        names, fetches = (
-            [signature.inputs[key].name for key in names],
-            [signature.outputs[key].name for key in fetches],
-        )
-    options = CallableOptions(feed=names, fetch=fetches, target=step.get("targets", []))
+        feeds = {signature.inputs[key].name: value for key, value in feeds.items()}
+        fetches = [signature.outputs[key].name for key in fetches]
+    options = CallableOptions(feed=list(feeds), fetch=dict.fromkeys(fetches), target=step.get("targets", []))
     call, values = engine.session._make_callable_from_options(options), list(feeds.values())
     for _ in range(5):
         call(*values)

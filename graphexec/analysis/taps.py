@@ -22,10 +22,8 @@ from graphexec.compiler.python_calls import bind_python_calls
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework import current
 from graphexec.framework.operation import Operation
-from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
 from graphexec.graph.node import Output
-from graphexec.limits import check_nesting
 from graphexec.runtime.call import Call, Runnable
 from graphexec.runtime.events import Frame, Watch
 from graphexec.runtime.lanes import on_worker
@@ -283,23 +281,6 @@ class _TappedPlanner(Planner):
         vars(self).update(vars(planner), _functions={})
         self._tapped = tapped
 
-    def _plan(
-        self, reference: FunctionRef | Function, plans: dict[Function, Plan], watch: Watch | None
-    ) -> Plan:
-        library = self.graph.library
-        if (function := library.instantiate(reference)) in plans:
-            return super()._plan(function, plans, watch)
-        check_nesting(self._depth)
-        plan = plans[function] = Plan(function, self.graph.result_dtypes(function))
-        binder = Binder(
-            lambda callee: self._plan(callee, plans, watch),
-            self._kernels[function.name and function],
-            self.graph.producer,
-            self._allowance,
-        )
-        self._depth += 1
+    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
         fuse = self.host.options.fuse
-        program = compile_function(function, library, binder, self._tapped, fuse, watched=True)
-        self._depth -= 1
-        plan.finish(program, self.host)
-        return plan
+        return compile_function(function, self.graph.library, binder, self._tapped, fuse, watched=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import Tensor, primitive
 
 
@@ -23,7 +24,7 @@ class Cell:
         self.value = value
         self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._disruptions = 0
-        self._lock = threading.Lock()
+        self._lock = renewed_after_fork(threading.Lock())
 
     @property
     def volatile(self) -> bool:

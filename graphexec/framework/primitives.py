@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
+import farmhash
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, OpError
@@ -227,6 +228,13 @@ def conv(
             part = np.s_[image : image + images, row : row + rows]
             result[part] = np.tensordot(patches[part], widened(weights), weights.ndim - 1)
     return result
+
+
+@primitive
+def fingerprints(strings: Tensor) -> Tensor:
+    """Return the 64-bit FarmHash of each string."""
+    hashes = map(farmhash.fingerprint64, strings.ravel().tolist())
+    return np.fromiter(hashes, np.uint64, strings.size).reshape(strings.shape)
 
 
 @primitive

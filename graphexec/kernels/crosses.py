@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, full
+from graphexec.framework.primitives import Tensor, fingerprints, full
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import STRING, DType
-from graphexec.kernels.hashing import UINT64, buckets, chain_hashes, fingerprints, keyed_hashes, row_bytes
+from graphexec.kernels.hashing import UINT64, buckets, chain_hashes, keyed_hashes, row_bytes
 from graphexec.kernels.partitions import INT64, as_sparse, checked_lengths, ranges, row_ids, splits_of
 from graphexec.kernels.rules import check_rank, scalar, vector
 from graphexec.kernels.sparse_tensors import Sparse, check_sparse

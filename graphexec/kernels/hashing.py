@@ -5,11 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-import farmhash
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.primitives import Tensor, fingerprints
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import STRING, DType
@@ -23,10 +22,6 @@ _MASK = (1 << 64) - 1
 _MURMUR_FACTOR = 0xC6A4A7935BD1E995
 _MURMUR_SEED = 0xDECAFCAFFE
 _MANY, _SHORT = 1024, 64  # strings, and bytes in each
-
-
-def fingerprints(strings: Tensor) -> Tensor:
-    return map_elements(farmhash.fingerprint64, strings, dtype=UINT64)
 
 
 def keyed_hashes(strings: Tensor, key: Sequence[int]) -> Tensor:
@@ -89,7 +84,7 @@ def chain_hashes(first: Tensor, second: Tensor) -> Tensor:
 
 
 def buckets(hashes: Tensor, count: int) -> Tensor:
-    return (hashes % count).view(np.int64)
+    return (hashes % count).astype(np.int64)
 
 
 def row_bytes(matrix: Tensor) -> Tensor:

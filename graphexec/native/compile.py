@@ -21,6 +21,8 @@ from graphexec.native.target import Target, cores
 from graphexec.native.trace import MAX_STATIC_SIZE, NeedsValuesError, Trace, is_numeric, may_be_known
 from graphexec.native.tracer import Opaque
 
+_BRIEF_STRINGS = 4096
+
 # Makes one of the function's results from its inputs and the machine code's outputs.
 Builder = Callable[[Sequence[Any], Sequence[Any]], Any]
 
@@ -37,7 +39,7 @@ class Compiled:
 
     run: Callable[..., Sequence[Any] | None]
     compressed_ir: bytes
-    is_brief: bool  # It takes microseconds, has only numbers for inputs, and makes every result afresh.
+    is_brief: bool  # It takes microseconds, checks every input, and makes every result afresh.
 
     @property
     def ir(self) -> str:
@@ -48,7 +50,7 @@ def write_ir(trace: Trace, threads: int) -> tuple[str, Module]:
     statements = lower(trace.root)
     fuse_rows(statements)
     module = Module(statements, trace.target, threads)
-    return module_text(module, trace.examples, trace.root.results), module
+    return module_text(module, trace), module
 
 
 def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
@@ -57,7 +59,9 @@ def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
     entry = jit.as_builtin(jit.load(jit.compile_object(ir, trace.target)), "entry", module.memory.arrays)
     compressed = zlib.compress(ir.encode(), 1)
     if not trace.cells and all(isinstance(builder, _Output) for builder in builders):
-        return Compiled(entry, compressed, module.is_brief and all(map(is_numeric, trace.examples)))
+        checks_all = len(trace.arrays()) == len(trace.examples)
+        few_strings = sum(trace.examples[at].size for at in trace.hashed) <= _BRIEF_STRINGS
+        return Compiled(entry, compressed, module.is_brief and checks_all and few_strings)
     cells = list(trace.cells)
 
     def run(*inputs: Any) -> Sequence[Any] | None:

@@ -7,16 +7,16 @@ returns them as a tuple. It returns None if the inputs are not its own or a guar
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from graphexec.native import strings
 from graphexec.native.code import BOOL, BYTE, INT32, INT64, Code, Reg, Variable, address
 from graphexec.native.emit import Module, Status
-from graphexec.native.memory import ALIGNMENT
-from graphexec.native.trace import is_numeric
+from graphexec.native.memory import ALIGNMENT, aligned
+from graphexec.native.trace import Trace
 from graphexec.native.values import Value
 
 # The fields of a PyObject, a PyArrayObject and a PyArray_Descr that NumPy's ABI fixes, in bytes.
@@ -39,16 +39,12 @@ def _numpy_function(name: str) -> int:
     return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_NUMPY_API[name]])
 
 
-def module_text(module: Module, examples: Sequence[Any], outputs: Sequence[Value]) -> str:
+def module_text(module: Module, trace: Trace) -> str:
     entry = _Entry(module)
-    pointers = entry.write(examples, outputs)
+    pointers = entry.write(trace)
+    declarations = "\n".join(filter(None, module.declarations.values()))
     definition = f"define ptr @entry(ptr %self, ptr %args, i64 %count) {entry.code.text()}"
-    return (
-        "\n\n".join(
-            ["\n".join(filter(None, module.declarations.values())), module.text(pointers), definition]
-        )
-        + "\n"
-    )
+    return f"{declarations}\n\n{module.text(pointers)}\n\n{definition}\n"
 
 
 class _Entry:
@@ -58,17 +54,18 @@ class _Entry:
         self.module = module
         self.code = Code(module.declarations)
 
-    def write(self, examples: Sequence[Any], outputs: Sequence[Value]) -> list[str]:
+    def write(self, trace: Trace) -> list[str]:
         """Write the function, and return the names of `@body`'s parameters."""
-        code = self.code
-        code.leave_unless(Reg(code, "%count", INT64).equals(len(examples)), "miss")
-        pointers = {
-            f"%input{at}": self.input(at, each) for at, each in enumerate(examples) if is_numeric(each)
-        }
+        code, outputs = self.code, trace.root.results
+        code.leave_unless(Reg(code, "%count", INT64).equals(len(trace.examples)), "miss")
+        pointers = {f"%input{at}": self.input(at, each) for at, each in trace.arrays().items()}
+        counts = {f"%input{at}": trace.examples[at].size for at in sorted(trace.hashed)}
+        for name, count in counts.items():
+            strings.check_all(code, pointers[name], count, otherwise="miss")
         results = code.call("ptr", "PyTuple_New", f"i64 {len(outputs)}")
         code.leave_unless(self.exists(results), "raise")
         pointers |= {f"%output{at}": self.output(results, at, value) for at, value in enumerate(outputs)}
-        status = self.run(pointers | {"%constants": address(self.module.memory.constants)})
+        status = self.run(pointers | {"%constants": address(self.module.memory.constants)}, counts)
         code.leave_unless(status.differs(Status.RAISED), "release_and_raise")
         with code.when(status.equals(Status.GUARD_FAILED)):
             code.call("void", "Py_DecRef", f"ptr {results}")
@@ -140,13 +137,21 @@ class _Entry:
         self.code.leave_unless(self.exists(item), "release_and_raise")
         self.code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {item}")
 
-    def run(self, pointers: dict[str, str]) -> Reg:
-        code, size = self.code, self.module.memory.arena_bytes
-        if size <= _STACK_ARENA_BYTES:
-            return self.call_body([*pointers.values(), code.allocate(f"[{size} x i8]", ALIGNMENT)])
-        block, capacity = self.borrow_arena(size + ALIGNMENT)
-        status = self.call_body([*pointers.values(), self.pointer((block + ALIGNMENT - 1) & -ALIGNMENT)])
-        self.return_arena(block, capacity)
+    def run(self, pointers: dict[str, str], string_counts: dict[str, int]) -> Reg:
+        """Call `@body` with an arena. Beyond what that needs, it holds the hashes of the string inputs."""
+        code, end = self.code, self.module.memory.arena_bytes
+        size = end + sum(aligned(8 * count) for count in string_counts.values())
+        borrowed = self.borrow_arena(size + ALIGNMENT) if size > _STACK_ARENA_BYTES else None
+        if borrowed:
+            arena = self.pointer((borrowed[0] + ALIGNMENT - 1) & -ALIGNMENT)
+        else:
+            arena = code.allocate(f"[{size} x i8]", ALIGNMENT)
+        for name, count in string_counts.items():
+            strings.hash_all(code, pointers[name], count, hashes := code.element(arena, BYTE, end))
+            pointers[name], end = hashes, end + aligned(8 * count)
+        status = self.call_body([*pointers.values(), arena])
+        if borrowed:
+            self.return_arena(*borrowed)
         return status
 
     def call_body(self, pointers: list[str]) -> Reg:

@@ -25,7 +25,7 @@ from graphexec.framework.primitives import (
     is_static,
 )
 from graphexec.limits import check_size
-from graphexec.native import arithmetic, dense
+from graphexec.native import arithmetic, dense, strings
 from graphexec.native.target import Target
 from graphexec.native.tracer import Opaque, Tracer, elementwise, fold_last
 from graphexec.native.values import Block, Value
@@ -50,7 +50,7 @@ def is_numeric(x: Any) -> bool:
 
 def may_be_known(x: Any) -> bool:
     """Say whether an input looks like a shape or a flag, so that code could be made for its very value."""
-    return is_numeric(x) and x.dtype.kind != "f" and x.size <= MAX_STATIC_SIZE
+    return is_numeric(x) and x.dtype.kind in "bi" and x.size <= MAX_STATIC_SIZE
 
 
 def sources_of(x: Any) -> set[int]:
@@ -74,6 +74,7 @@ class Trace:
         self.root = self.block = Block()
         self.examples: list[Any] = []
         self.cells: dict[Cell, Any] = {}  # the volatile ones, which are the last inputs
+        self.hashed: set[int] = set()  # the string inputs, which the code sees as their hashes
         self._constants: dict[Any, Value] = {}
 
     @contextmanager
@@ -92,6 +93,10 @@ class Trace:
         if not example.size:
             return np.empty(example.shape, example.dtype)
         return Tracer(Value("input", (), example.dtype, example.shape, position, self.root))
+
+    def arrays(self) -> dict[int, Any]:
+        """Return, by position, the examples of the inputs that the code checks and reads."""
+        return {at: x for at, x in enumerate(self.examples) if is_numeric(x) or at in self.hashed}
 
     def traced(self, x: Tensor) -> Tracer:
         if isinstance(x, Tracer):
@@ -141,6 +146,14 @@ class Trace:
         if cell not in self.cells:
             self.cells[cell] = self.input(value)
         return self.cells[cell]
+
+    def fingerprints(self, x: Opaque) -> Tensor:
+        example = self.examples[x.position]
+        if not example.size:
+            raise UntraceableError("it has no strings to hash")
+        strings.hash_function()
+        self.hashed.add(x.position)
+        return Tracer(Value("input", (), np.dtype(np.uint64), example.shape, x.position, self.root))
 
     def take(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         if is_static(indices) and indices.ndim == 0:

@@ -142,16 +142,18 @@ class Planner:
                 self.graph.producer,
                 self._allowance,
             )
-            observe = partial(_observe, watch=watch)
             self._depth += 1
-            program = compile_function(function, self.graph.library, binder, observe, self.host.options.fuse)
+            program = self._compile(function, binder, watch)
             self._depth -= 1
             plans[function].finish(program, self.host)
         elif not plans[function].finished:
             plans[function].recursive = True
         return plans[function]
 
+    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
+        def observe(program: Program) -> Program:
+            program = bind_python_calls(program)
+            return reporting(program, watch) if watch else program
 
-def _observe(program: Program, watch: Watch | None) -> Program:
-    program = bind_python_calls(program)
-    return reporting(program, watch) if watch else program
+        fuse = self.host.options.fuse
+        return compile_function(function, self.graph.library, binder, observe, fuse, watched=bool(watch))

@@ -12,7 +12,6 @@ import os
 import queue
 import threading
 import time
-import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import Context
 from functools import cache, partial
@@ -25,6 +24,7 @@ from graphexec.compiler.program import Program
 from graphexec.compiler.python_source import Generated
 from graphexec.framework.cell import frozen
 from graphexec.framework.current import current_lane, holding, poll
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.operation import Operation
 from graphexec.graph import dtypes
 from graphexec.native import compile as native
@@ -78,10 +78,9 @@ class Tiers:
         self._known: frozenset[int] = frozenset()  # the inputs whose values select a version too
         self._is_scattered = False
         self._compilations = 0
-        self.start_afresh()
-        _all_tiers.add(self)
+        renewed_after_fork(self)._at_fork_reinit()
 
-    def start_afresh(self) -> None:
+    def _at_fork_reinit(self) -> None:
         """Expect no job from the background thread. A forked child has lost that, and any locks it held."""
         self._lock, self._compiling = threading.RLock(), threading.Lock()
         self._timed: dict[_Key, _Version] = {}
@@ -233,11 +232,4 @@ def _background() -> queue.SimpleQueue[tuple[Host, Callable[[], None]]]:
     return jobs
 
 
-def _restart_after_fork() -> None:
-    _background.cache_clear()
-    for tiers in _all_tiers:
-        tiers.start_afresh()
-
-
-_all_tiers: weakref.WeakSet[Tiers] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_restart_after_fork)
+os.register_at_fork(after_in_child=_background.cache_clear)

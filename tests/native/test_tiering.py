@@ -178,3 +178,19 @@ def test_a_variable_is_a_weight_until_it_keeps_changing(g):
             compilations.append(step.explain())
     assert ["%input1" in each for each in compilations] == [False, False, True, True, True, True]
     assert compilations[2] == compilations[-1]
+
+
+@pytest.mark.parametrize("count", [1, 5000])
+def test_strings_are_hashed_by_machine_code_as_on_numpy(g, count):
+    words = g.placeholder("words", "string", [None, 3])
+    ids = g.StringToHashBucketFast(words, num_buckets=2**62 + 1)
+    texts = np.array([[b"", b"a\0" * (at % 70), b"word%d" % at] for at in range(count)], object)
+    with gx.Session(g.load(), native=True) as session, gx.Session(g.load(), native=False) as plain:
+        step, expected = session.bind(ids, [words]), plain.run_sync(ids, {words: texts})
+        as_str = np.vectorize(bytes.decode, [object])(texts)
+        for feed in (texts, texts, as_str):
+            np.testing.assert_array_equal(step.sync(feed), expected)
+        with pytest.raises(gx.errors.InvalidArgumentError, match="expected strings"):
+            step.sync(np.full(texts.shape, 7, object))
+        assert "stays on NumPy" not in step.explain()
+        assert compiled_count(step) == 1
