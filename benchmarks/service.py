@@ -3,7 +3,7 @@
     python benchmarks/service.py [soak batched ticker stop leaks]
 
 With no names it runs every part, in about two minutes. `batched` needs TensorFlow, and `leaks` psutil.
-The exit status is 1 if a figure breaks a promise of docs/guarantees.md.
+The exit status is 1 if a figure misses its goal.
 """
 
 import argparse
@@ -35,7 +35,7 @@ broken = []
 
 
 def report(line, holds=True):
-    print(f"  {line}{'' if holds else '  <-- breaks the promise'}", flush=True)
+    print(f"  {line}{'' if holds else '  <-- misses the goal'}", flush=True)
     if not holds:
         broken.append(line)
 
