@@ -1,4 +1,4 @@
-"""Score Parquet files with a SavedModel, on Ray Data. Needs `pip install 'graphexec[ray]'`.
+"""Score Parquet files with a SavedModel, on Ray Data. Needs `pip install '.[ray]'`.
 
 It starts a local cluster. To use a real one, set RAY_ADDRESS and give `score` folders that all nodes share.
 """

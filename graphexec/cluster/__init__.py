@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("ray") is None:
-    raise ModuleNotFoundError("graphexec.cluster needs Ray: pip install 'graphexec[ray]'", name="ray")
+    raise ModuleNotFoundError("graphexec.cluster needs Ray: pip install 'ray[data]'", name="ray")
 
 from graphexec.cluster.batches import scorer
 from graphexec.cluster.pool import Pool

@@ -7,7 +7,7 @@ from tests.fixtures import TF2
 
 @pytest.fixture(scope="package")
 def cluster():
-    pytest.importorskip("ray", reason="needs Ray: pip install 'graphexec[ray]'")
+    pytest.importorskip("ray", reason="needs Ray: pip install '.[ray]'")
     import graphexec.cluster  # noqa: F401
 
     with two_nodes() as nodes:

@@ -8,4 +8,4 @@ def test_only_the_cluster_package_needs_ray():
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "fine\n"
-    assert "pip install 'graphexec[ray]'" in run.stderr
+    assert "pip install 'ray[data]'" in run.stderr
