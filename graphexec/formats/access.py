@@ -50,9 +50,6 @@ class Access:
             raise InvalidArgumentError(f"allow_files is True, False or some folders, not {allow_files!r}")
         return cls(own, tuple(map(real, folders)))  # type: ignore[arg-type]
 
-    def may_read(self, path: PathLike) -> bool:
-        return any(map(real(path).is_relative_to, self.own + self.granted))
-
     def readable(self, path: PathLike) -> Path:
         """Return the real path of something that the model may read, whether or not it exists."""
         place = _local(path, self.own + self.granted, "read {}, which is outside its own folder")

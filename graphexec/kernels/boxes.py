@@ -13,8 +13,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, pad, static, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.rules import check_rank
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_rank, check_shape
 
 # How much some boxes overlap some others. Both are given by index or slice, and broadcast.
 Similarity = Callable[[Tensor, Tensor], Tensor]

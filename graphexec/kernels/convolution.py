@@ -67,7 +67,7 @@ def _convolution(correlate: Callable[[Tensor, Tensor, Sliding], Tensor]) -> Call
 
 
 convolve = kernel("Conv2D", "Conv3D")(_convolution(_grouped))
-convolve_depthwise = kernel("DepthwiseConv2dNative")(_convolution(_depthwise))
+kernel("DepthwiseConv2dNative")(_convolution(_depthwise))
 
 
 @kernel("Conv")

@@ -13,15 +13,8 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape, Tensor, conv, matmul, pad, sum_of_products, widened, zeros
 from graphexec.framework.registry import kernel
 from graphexec.kernels.convolution import check_depthwise, count_groups
-from graphexec.kernels.rules import check_rank, vector
-from graphexec.kernels.sliding import (
-    Sizes,
-    Sliding,
-    channels_last,
-    check_shape,
-    in_format,
-    shape_channels_last,
-)
+from graphexec.kernels.rules import check_rank, check_shape, vector
+from graphexec.kernels.sliding import Sizes, Sliding, channels_last, in_format, shape_channels_last
 from graphexec.limits import check_size
 
 

@@ -16,9 +16,7 @@ from graphexec.framework.primitives import Tensor, full, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.activations import log_softmax
-from graphexec.kernels.pooling_gradients import added_at
-from graphexec.kernels.rules import check_rank, normalize_axis, vector
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import added_at, check_rank, check_shape, normalize_axis, vector
 from graphexec.limits import check_size
 
 _NEVER = -math.inf

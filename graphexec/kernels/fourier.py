@@ -10,8 +10,7 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import check_min_rank, vector
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_min_rank, check_shape, vector
 
 
 def _complex(rank: int, inverse: bool, x: Tensor) -> Tensor:

@@ -14,8 +14,7 @@ from graphexec.framework.primitives import Tensor, static
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import check_rank, vector
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_rank, check_shape, vector
 from graphexec.limits import check_size
 
 _SIGNATURES = {"JPEG": b"\xff\xd8\xff", "PNG": png.SIGNATURE, "GIF": b"GIF8", "BMP": b"BM"}

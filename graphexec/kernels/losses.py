@@ -9,8 +9,7 @@ from graphexec.framework.primitives import Tensor, check_indices, reduce, widene
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.activations import log_softmax
-from graphexec.kernels.rules import check_broadcast, check_rank, in_float32
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_broadcast, check_rank, check_shape, in_float32
 
 
 @kernel("L2Loss")

@@ -10,9 +10,8 @@ import numpy as np
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape, Tensor, extreme, widened
 from graphexec.framework.registry import kernel
-from graphexec.kernels.pooling_gradients import added_at
-from graphexec.kernels.rules import check_rank
-from graphexec.kernels.sliding import Sizes, Sliding, check_shape, spatial
+from graphexec.kernels.rules import added_at, check_rank, check_shape
+from graphexec.kernels.sliding import Sizes, Sliding, spatial
 from graphexec.limits import check_size
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,8 +16,8 @@ from graphexec.kernels.pooling import (
     window_counts,
     winners,
 )
-from graphexec.kernels.rules import check_rank, check_same_shape, vector
-from graphexec.kernels.sliding import Sizes, Sliding, check_shape, in_format, shape_channels_last
+from graphexec.kernels.rules import added_at, check_rank, check_same_shape, check_shape, vector
+from graphexec.kernels.sliding import Sizes, Sliding, in_format, shape_channels_last
 from graphexec.limits import check_size
 
 _TIE = 1e-5
@@ -26,14 +25,6 @@ _TIE = 1e-5
 
 def _check_pooled(y: Tensor, shape: Shape, sliding: Sliding, name: str) -> None:
     check_shape(y, (shape[0], *sliding.positions(shape[1:-1]), shape[-1]), name)
-
-
-def added_at(flat_indices: Tensor, values: Tensor, shape: Shape) -> Tensor:
-    """Return zeros of a shape, with each value added at its index."""
-    wide = widened(values)
-    total = zeros([math.prod(shape)], wide.dtype)
-    np.add.at(total, flat_indices.reshape(-1), wide.reshape(-1))  # On vectors, this is a plain C loop.
-    return total.reshape(shape).astype(values.dtype, copy=False)
 
 
 @kernel("AvgPoolGrad", "AvgPool3DGrad")

@@ -8,11 +8,7 @@ from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.primitives import Tensor, require
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe, storage
-
-
-def round_half_away(x: Tensor) -> Tensor:
-    whole = np.trunc(x)
-    return whole + np.trunc(2 * np.where(np.isinf(x), 0, x - whole))
+from graphexec.kernels.rules import round_half_away
 
 
 def check_axis(x: Tensor, axis: int) -> None:

@@ -16,8 +16,8 @@ from graphexec.kernels.convolution import convolve
 from graphexec.kernels.joining import concat
 from graphexec.kernels.matmul import mat_mul
 from graphexec.kernels.pooling import avg_pool, max_pool
-from graphexec.kernels.quantization import dequantize_min_first, quantize_min_first, round_half_away
-from graphexec.kernels.rules import broadcasting, check_min_rank, check_rank
+from graphexec.kernels.quantization import dequantize_min_first, quantize_min_first
+from graphexec.kernels.rules import broadcasting, check_min_rank, check_rank, round_half_away
 from graphexec.kernels.shaping import reshape
 from graphexec.kernels.sliding import Sizes
 

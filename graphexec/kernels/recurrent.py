@@ -24,8 +24,7 @@ from graphexec.framework.primitives import (
 )
 from graphexec.framework.registry import kernel
 from graphexec.kernels.activations import sigmoid
-from graphexec.kernels.rules import check_rank, check_same_shape, scalar
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_rank, check_same_shape, check_shape, scalar
 
 Tensors = tuple[Tensor, ...]
 

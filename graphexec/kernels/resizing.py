@@ -20,9 +20,7 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, take, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.quantization import round_half_away
-from graphexec.kernels.rules import check_rank, vector
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_rank, check_shape, round_half_away, vector
 from graphexec.limits import check_size
 
 FLOAT32 = np.dtype(np.float32)

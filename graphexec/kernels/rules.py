@@ -1,4 +1,4 @@
-"""Rules that many ops share: ranks, axes, shapes and broadcasting.
+"""Rules that many ops share: ranks, axes, shapes, broadcasting and rounding.
 
 NumPy would wrap a negative index, broadcast or promote in places where TensorFlow refuses.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, static, widened
+from graphexec.framework.primitives import Shape, Tensor, static, widened, zeros
 from graphexec.graph.dtypes import describe
 from graphexec.limits import check_size, memory_limit
 
@@ -27,6 +27,11 @@ def check_rank(x: Tensor, rank: int, name: str) -> None:
 def check_min_rank(x: Tensor, rank: int, name: str) -> None:
     if x.ndim < rank:
         raise InvalidArgumentError(f"{name} must have rank {rank} or more, but is {describe(x)}")
+
+
+def check_shape(x: Tensor, shape: Sequence[int], name: str) -> None:
+    if x.shape != tuple(shape):
+        raise InvalidArgumentError(f"{name} must have the shape {list(shape)}, but is {describe(x)}")
 
 
 def check_same_shape(*tensors: Tensor) -> None:
@@ -115,3 +120,16 @@ def in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return function(wide, *map(widened, others), **attrs).astype(x.dtype)
 
     return rounded_once
+
+
+def round_half_away(x: Tensor) -> Tensor:
+    whole = np.trunc(x)
+    return whole + np.trunc(2 * np.where(np.isinf(x), 0, x - whole))
+
+
+def added_at(flat_indices: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    """Return zeros of a shape, with each value added at its index."""
+    wide = widened(values)
+    total = zeros([math.prod(shape)], wide.dtype)
+    np.add.at(total, flat_indices.reshape(-1), wide.reshape(-1))  # On vectors, this is a plain C loop.
+    return total.reshape(shape).astype(values.dtype, copy=False)

@@ -10,7 +10,7 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape, Tensor, pad, window_view, windows, zeros
-from graphexec.graph.dtypes import DType, describe
+from graphexec.graph.dtypes import DType
 
 Sizes = tuple[int, ...]
 
@@ -32,11 +32,6 @@ def shape_channels_last(shape: Sequence[int], data_format: str) -> Shape:
             f"the input's shape must be {len(data_format)} sizes, but is {list(shape)}"
         )
     return (shape[0], *shape[2:], shape[1]) if data_format.startswith("NC") else tuple(shape)
-
-
-def check_shape(x: Tensor, shape: Sequence[int], name: str) -> None:
-    if x.shape != tuple(shape):
-        raise InvalidArgumentError(f"{name} must have the shape {list(shape)}, but is {describe(x)}")
 
 
 def spatial(values: Sequence[int], data_format: str, name: str) -> Sequence[int]:

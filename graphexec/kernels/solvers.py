@@ -11,8 +11,7 @@ from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import matmul
 from graphexec.kernels.decompositions import check_square, each_matrix
-from graphexec.kernels.rules import check_min_rank, check_rank, in_float32, scalar
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import check_min_rank, check_rank, check_shape, in_float32, scalar
 
 _SINGULAR = "the matrix is not invertible"
 

@@ -14,11 +14,8 @@ from graphexec.framework.current import Effect
 from graphexec.framework.primitives import Shape, Tensor, require, take, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.pooling_gradients import added_at
-from graphexec.kernels.quantization import round_half_away
 from graphexec.kernels.resizing import FLOAT32, height_and_width
-from graphexec.kernels.rules import check_rank, vector
-from graphexec.kernels.sliding import check_shape
+from graphexec.kernels.rules import added_at, check_rank, check_shape, round_half_away, vector
 from graphexec.limits import check_size
 
 
