@@ -15,6 +15,7 @@ from typing import Any
 
 import ray
 
+from graphexec.cluster.joining import granted_cpus
 from graphexec.cluster.requests import Request, cloudpickle, pickled
 from graphexec.compose.function import Composed
 from graphexec.compose.variable import Variable
@@ -24,7 +25,6 @@ from graphexec.framework.registry import KernelDef, kernels_for, register_kernel
 from graphexec.graph.graph import Graph
 from graphexec.graph.op_table import find_op, format_row, register_op
 from graphexec.graph.weights import Weights
-from graphexec.native.target import cores
 from graphexec.runtime.call import BoundStep, Runnable
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
@@ -58,22 +58,9 @@ class Parcel:
         self.reference = ray.put(buffer.getvalue())
 
 
-def join_ray() -> None:
-    """Call this on the user's own thread: Ray's processes end with the thread that started them."""
-    if not ray.is_initialized():
-        ray.init()
-
-
 def unpack(content: bytes) -> Any:
     """On a worker: register the ops and kernels, and return the open Session or the composed function."""
     return pickle.loads(content)[-1]
-
-
-def granted_cpus() -> int:
-    context: Any = ray.get_runtime_context()
-    if context.get_actor_id() is None:  # Outside an actor Ray grants nothing, and limits nothing.
-        return cores()
-    return max(1, int(context.get_assigned_resources().get("CPU", 1)))
 
 
 def is_users(kernel: KernelDef) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from graphexec.cluster.fleet import Fleet
-from graphexec.cluster.parcel import Parcel, join_ray
+from graphexec.cluster.joining import join_ray
+from graphexec.cluster.parcel import Parcel
 from graphexec.cluster.remote import Front, Link, RemotePlanner
 from graphexec.cluster.requests import Request
 from graphexec.compose.function import Composed

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from graphexec.cluster import parcel
+from graphexec.cluster.joining import granted_cpus
 from graphexec.cluster.requests import Failure, Request, pickled
 from graphexec.runtime.call import Call
 from graphexec.runtime.lanes import on_worker
@@ -25,7 +26,7 @@ class Replica:
 
     def __init__(self) -> None:
         self._steps: dict[int, asyncio.Task[Any] | None] = {}
-        self._cpus = asyncio.Semaphore(parcel.granted_cpus())
+        self._cpus = asyncio.Semaphore(granted_cpus())
         self._model: Any = None
 
     async def open(self, content: bytes) -> Failure | None:

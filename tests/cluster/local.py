@@ -16,17 +16,24 @@ os.environ.update(
 
 
 @contextmanager
+def confined():
+    """Whatever cluster starts in this block has a folder of its own, and asks nobody where it is."""
+    # A short path, since Ray puts its sockets there. As the home folder it also takes Ray's token.
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        patch.dict(os.environ, HOME=folder, RAY_TMPDIR=folder, RAY_ADDRESS=""),
+    ):
+        # Without this file, Ray asks the clouds' metadata servers where it is, even with statistics off.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        yield Path(folder)
+
+
+@contextmanager
 def two_nodes(object_store_bytes=100 * 2**20):
     import ray
     from ray.cluster_utils import Cluster
 
-    # A short path, since Ray puts its sockets there. As the home folder it also takes Ray's token.
-    with (
-        tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        patch.dict(os.environ, HOME=folder, RAY_TMPDIR=folder),
-    ):
-        # Without this file, Ray asks the clouds' metadata servers where it is, even with statistics off.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    with confined():
         node = {"num_cpus": 1, "object_store_memory": object_store_bytes}
         cluster = Cluster()
         try:

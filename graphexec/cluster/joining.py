@@ -1,0 +1,33 @@
+"""This process's place in a Ray cluster."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private.node import Node
+
+from graphexec.native.target import cores
+
+
+def join_ray() -> None:
+    """Join the cluster that Ray is told of, or start a local one that tells nobody of itself.
+
+    Call this on the user's own thread: Ray's processes end with the thread that started them.
+    """
+    if ray.is_initialized():
+        return
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # The dashboard's process sends the usage reports. It asks the clouds' metadata servers where it is even
+    # when both it and the reports are turned off, so it must not start at all.
+    with patch.object(Node, "start_api_server"):
+        ray.init()
+
+
+def granted_cpus() -> int:
+    context: Any = ray.get_runtime_context()
+    if context.get_actor_id() is None:  # Outside an actor Ray grants nothing, and limits nothing.
+        return cores()
+    return max(1, int(context.get_assigned_resources().get("CPU", 1)))
