@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import uvloop
 
@@ -124,3 +126,31 @@ async def test_the_event_loop_runs_during_a_long_chain_of_brief_nodes(g):
     asyncio.get_running_loop().call_soon(ticked.set)
     assert await step(1) == 1
     assert ticked.is_set()
+
+
+def branching_on_x(g, then_kernel, else_kernel):
+    """Return a step that takes one of two branches, each of which writes and so cannot start again."""
+
+    def branch(kernel):
+        return lambda f, x: custom(f, kernel, x, effect=gx.Effect.WRITES, trusted=True)
+
+    x = g.placeholder("x", "bool")
+    [y] = g.If(x, [x], then_branch=branch(then_kernel), else_branch=branch(else_kernel))
+    return gx.Session(g.load()).bind(y, [x])
+
+
+def is_on_the_loop(x):
+    return np.bool_(threading.current_thread() is threading.main_thread())
+
+
+async def test_brief_branches_that_write_need_no_worker(g):
+    step = branching_on_x(g, is_on_the_loop, is_on_the_loop)
+    assert any([await step(turn % 2 == 0) for turn in range(50)][10:])
+
+
+async def test_a_slow_branch_that_writes_stays_off_the_loop_however_rare(g):
+    step = branching_on_x(g, lambda x: time.sleep(0.01) or is_on_the_loop(x), is_on_the_loop)
+    await step(True)
+    for _ in range(10):
+        await step(False)
+    assert not await step(True)

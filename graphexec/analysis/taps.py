@@ -29,7 +29,6 @@ from graphexec.runtime.events import Frame, Watch
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.plan import Plan, Planner
 from graphexec.runtime.session import Fetches, Session
-from graphexec.runtime.step import Step
 
 
 class Place(NamedTuple):
@@ -139,10 +138,10 @@ class Tap:
         plan = await on_worker(lambda: _TappedPlanner(call.planner, self._tapped).plan_step(call.step))
         token = _place.set(Place())
         try:
-            for spec, value in zip(call.feeds, call._inputs(values), strict=True):
+            for spec, value in zip(call.feeds, call.inputs(values), strict=True):
                 self._listener.given(Place(), Output.parse(spec.name), value)
             self.start = time.perf_counter()
-            return await call._run(plan, values, Step(call.host, timeout))
+            return await call.run(values, timeout, plan=plan)
         finally:
             self.seconds = time.perf_counter() - self.start
             _place.reset(token)

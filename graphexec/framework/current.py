@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
@@ -34,8 +34,10 @@ class Function(Protocol):
     effect: Effect
     traceable: bool
     trusted: bool
+    branches: list[Function] | None  # the functions that it may call, or None if it may loop
+    seconds: float  # how long `sync` last took, or a guess
 
-    async def __call__(self, *inputs: Any) -> Sequence[Any]: ...
+    def __call__(self, *inputs: Any) -> Awaitable[Sequence[Any]]: ...
 
     def sync(self, *inputs: Any) -> Sequence[Any]:
         """Run a function that awaits nothing."""
@@ -71,6 +73,12 @@ def poll() -> None:
     """Raise if the step was cancelled or timed out. Long synchronous work calls this often."""
     if (lane := current_lane.get(None)) is not None and lane.alert:
         lane.poll()
+
+
+def expect_delay() -> None:
+    """Say that a long wait comes next, so that the work can leave the event loop first."""
+    if (lane := current_lane.get(None)) is not None:
+        lane.expect_delay()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from graphexec.formats import checkpoints
 from graphexec.formats.access import Access
-from graphexec.framework.current import current_lane, current_step
+from graphexec.framework.current import current_step, expect_delay
 from graphexec.framework.resources import Resource, ResourceMgr
 from graphexec.graph.weights import Weights
 
@@ -19,8 +19,14 @@ class FileSystem(Resource):
     """`loaded` holds the files that were read with the model. By default nothing on disk is allowed."""
 
     def __init__(self, access: Access | None = None, loaded: Mapping[str, bytes] | None = None) -> None:
-        self.access, self.loaded = access or Access(), loaded or {}
+        self._access, self.loaded = access or Access(), loaded or {}
         self._mounts: dict[str, Weights] = {}
+
+    @property
+    def access(self) -> Access:
+        """The way to the disk. That may be slow, so the work first leaves the event loop."""
+        expect_delay()
+        return self._access
 
     def install(self, resources: ResourceMgr) -> None:
         resources.container(_CONTAINER).create(FileSystem, _NAME, self)
@@ -30,8 +36,8 @@ class FileSystem(Resource):
 
     def checkpoint(self, prefix: str, names: Container[str]) -> Weights:
         """Return a checkpoint that holds these tensors, if it has them."""
-        mounted = self.mounted(prefix)
-        return checkpoints.read(prefix, self.access, names) if mounted is None else mounted
+        access, mounted = self.access, self.mounted(prefix)
+        return checkpoints.read(prefix, access, names) if mounted is None else mounted
 
     @contextmanager
     def mounting(self, weights: Weights) -> Iterator[str]:
@@ -51,7 +57,5 @@ class FileSystem(Resource):
 
 
 def file_system() -> FileSystem:
-    """Return the running step's files. A disk may be slow, so the work first leaves the event loop."""
-    if (lane := current_lane.get(None)) is not None:
-        lane.expect_delay()
+    """Return the running step's files."""
     return current_step.get().resources.lookup_or_create(FileSystem, _NAME, FileSystem, _CONTAINER)

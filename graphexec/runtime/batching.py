@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from contextvars import Context
 from typing import Any, NamedTuple
 
@@ -18,10 +19,11 @@ from graphexec.errors import FailedPreconditionError, InvalidArgumentError
 from graphexec.framework.current import Effect
 from graphexec.graph.dtypes import describe
 from graphexec.graph.tensors import Array
+from graphexec.runtime.alarm import Alarm
 from graphexec.runtime.call import Call
 from graphexec.runtime.loops import cancel_and_wait, run_blocking
 from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
-from graphexec.runtime.step import Step, close_blocking, past_deadline
+from graphexec.runtime.step import Step, close_blocking
 
 # How long a run goes on after one of its callers has left, before it starts again without that one's rows.
 _PATIENCE_SECONDS = 0.1
@@ -52,7 +54,7 @@ class Batched(PlannedOnDemand):
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
-        inputs = call._inputs(values)
+        inputs = call.inputs(values)
         if not 0 < (rows := _count_rows(call, inputs)) <= self.max_size:
             return await call.run(inputs, self._timeout)
         call.host.check_open()
@@ -70,7 +72,7 @@ class Batched(PlannedOnDemand):
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
         """Return once every size of batch has been compiled for rows like these."""
         call, values = await self._resolve_aside(args, kwargs)
-        inputs = call._inputs(values)
+        inputs = call.inputs(values)
         if _count_rows(call, inputs):
             for size in sorted(
                 {self._rounded(1 << power) for power in range(self.max_size.bit_length() + 1)}
@@ -130,7 +132,8 @@ class _Batch:
         if self.rows == self.owner.max_size:
             self.seal()
         try:
-            outcome = await (request.reply if timeout is None else _within(timeout, request.reply))
+            with nullcontext() if timeout is None else Alarm(timeout):
+                outcome = await request.reply
         finally:
             self.callers -= 1
             if not self.callers:
@@ -208,14 +211,6 @@ class _Batch:
             else:
                 _reply(request, task.exception())
         close_blocking(self.call.host.release(self.step))
-
-
-async def _within(timeout: float, reply: asyncio.Future[Any]) -> Any:
-    try:
-        async with asyncio.timeout(timeout):
-            return await reply
-    except TimeoutError:
-        raise past_deadline(timeout) from None
 
 
 def _reply(request: _Request, outcome: Any) -> None:

@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
-import numpy as np
-
 from graphexec.errors import InvalidArgumentError
-from graphexec.graph import dtypes, shapes, tensors
+from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import TensorSpec
-from graphexec.graph.node import Output
+from graphexec.runtime.boundary import Feed, owned
 from graphexec.runtime.events import Stream, Watch, all_but_constants
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import run_blocking
@@ -41,14 +39,24 @@ class Call:
         self.plan = planner.plan_step(step)
         self._region = None if self.plan.awaits else self.plan.regions[0]
         self._watched: tuple[Watch, Plan] | None = None
-        self._is_opaque = list(map(dtypes.is_opaque, self.plan.output_types))
+        self._feeds = list(map(Feed, feeds))
+        self._tensors_at = [
+            at for at, each in enumerate(self.plan.output_types) if not dtypes.is_opaque(each)
+        ]
 
     async def run(
-        self, values: Sequence[Any], timeout: float | None = None, compile_now: bool = False
+        self,
+        values: Sequence[Any],
+        timeout: float | None = None,
+        compile_now: bool = False,
+        plan: Plan | None = None,
     ) -> Any:
-        if timeout is None and not compile_now and (results := self._shortcut(values)) is not None:
+        """Run as a step. `plan` is another plan of the same step, such as one that is watched."""
+        if timeout is None and not (compile_now or plan) and (results := self._shortcut(values)) is not None:
             return self.pack(results)
-        return await self._run(self.plan, values, Step(self.host, timeout, compile_now))
+        inputs = self.inputs(values)
+        results = await Step(self.host, timeout, compile_now).run(plan or self.plan, *inputs)
+        return self.pack(owned(results, self._tensors_at, inputs))
 
     def run_sync(self, values: Sequence[Any], timeout: float | None = None) -> Any:
         if timeout is None and (results := self._shortcut(values)) is not None:
@@ -56,15 +64,15 @@ class Call:
         # A time-out must release the caller even from a user's function that blocks.
         if self._region is None or (timeout is not None and not self.plan.trusted):
             return run_blocking(self.run(values, timeout))
-        inputs = self._inputs(values)
-        return self._results(Step(self.host, timeout).run_sync(self._region.run, *inputs), inputs)
+        inputs = self.inputs(values)
+        results = Step(self.host, timeout).run_sync(self._region.run, *inputs)
+        return self.pack(owned(results, self._tensors_at, inputs))
 
     def stream(
         self, values: Sequence[Any], timeout: float | None = None, watch: Watch | None = None
     ) -> Stream:
         async def run() -> Any:
-            plan = await self._watched_plan(watch or all_but_constants)
-            return await self._run(plan, values, Step(self.host, timeout))
+            return await self.run(values, timeout, plan=await self._watched_plan(watch or all_but_constants))
 
         return Stream(run)
 
@@ -82,46 +90,15 @@ class Call:
             return None
         return self._region.tiers.brief(*values)
 
-    async def _run(self, plan: Plan, values: Sequence[Any], step: Step) -> Any:
-        inputs = self._inputs(values)
-        return self._results(await step.run(plan, *inputs), inputs)
-
     def check_count(self, values: Sequence[Any]) -> None:
         if len(values) != len(self.feeds):
             expected = ", ".join(f"{spec.name!r} ({spec})" for spec in self.feeds) or "nothing"
             raise InvalidArgumentError(f"the step takes {expected}, but was given {len(values)} values")
 
-    def _inputs(self, values: Sequence[Any]) -> list[Any]:
+    def inputs(self, values: Sequence[Any]) -> list[Any]:
+        """Return the values as the tensors that the feeds take, or raise InvalidArgumentError."""
         self.check_count(values)
-        return list(map(_checked_feed, values, self.feeds))
-
-    def _results(self, results: Sequence[Any], inputs: Sequence[Any]) -> Any:
-        taken = set(map(id, inputs))
-        pairs = zip(results, self._is_opaque, strict=True)
-        return self.pack([value if is_opaque else _owned(value, taken) for value, is_opaque in pairs])
-
-
-def _checked_feed(value: Any, spec: TensorSpec) -> Any:
-    try:
-        tensor = tensors.convert(value, spec.dtype)
-        if not dtypes.is_opaque(spec.dtype) and not shapes.compatible(tensor.shape, spec.shape):
-            raise InvalidArgumentError(f"expected {spec}, but got {dtypes.describe(tensor)}")
-    except InvalidArgumentError as error:
-        error.node, error.op = Output.parse(spec.name).node, "The feed for"
-        raise
-    return tensor
-
-
-def _owned(value: Any, taken: set[int]) -> Any:
-    """Return a result that shares no memory with a feed, another result or the session."""
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.ndim == 0 and value.dtype != object:
-        return value[()]
-    if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
-        return value.copy()
-    taken.add(id(value))
-    return value
+        return list(map(Feed.checked, self._feeds, values))
 
 
 # Set while a Python function is being traced. It adds a call of a Runnable to the graph.

@@ -2,8 +2,8 @@
 
 Work that was brief last time runs in place, since a hop to a thread costs more than it does. The rest
 goes to a worker. How long a loop takes depends on its feeds, so reputation is not enough: in place it
-has a budget, and past that it starts again on a worker. Work that writes cannot start again, so if it
-holds a loop it always goes to a worker.
+has a budget, and past that it starts again on a worker. Work that writes cannot start again, so it stays
+only if it holds no loop, and would keep to the budget even if it took all of its branches.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from graphexec.framework.current import Effect, current_lane, current_step
+from graphexec.framework.current import Effect, Function, current_lane, current_step
 from graphexec.framework.operation import Operation
 from graphexec.limits import memory_limit
 from graphexec.runtime.loops import uninterrupted
@@ -37,6 +37,8 @@ BUDGET_SECONDS = 0.001
 _SECONDS_PER_OPERATION, _SMALL_BYTES = 5e-6, 8192
 # How long a cancelled step waits for a user's function, which may be blocked for good.
 _PATIENCE_SECONDS = 0.02
+# The ops that call no function twice.
+_CHOICES = frozenset(["If", "StatelessIf", "_If", "Case", "StatelessCase"])
 
 
 class _OverBudget(BaseException):
@@ -50,8 +52,8 @@ class _Abandoned(BaseException):
 class _InPlace:
     alert = True
 
-    def __init__(self, step: Step, until: float) -> None:
-        self.step, self.until = step, until
+    def __init__(self, step: Step) -> None:
+        self.step, self.until = step, time.perf_counter() + BUDGET_SECONDS
 
     def poll(self) -> None:
         if self.step.alert:
@@ -60,8 +62,7 @@ class _InPlace:
             raise _OverBudget
 
     def expect_delay(self) -> None:
-        if self.until != math.inf:
-            raise _OverBudget
+        raise _OverBudget
 
 
 class _Worker:
@@ -70,7 +71,7 @@ class _Worker:
     def __init__(self, step: Step | None) -> None:
         self.step = step
         self.abandoned = False
-        self.next_pause = 0.0
+        self.next_pause = time.perf_counter() + BUDGET_SECONDS
 
     def poll(self) -> None:
         if self.abandoned:
@@ -97,6 +98,19 @@ def running_step() -> Step:
     return step
 
 
+def branches_of(operations: Sequence[Operation]) -> list[Function] | None:
+    """Return the functions that these may call, at any depth, or None if they may loop."""
+    found: list[Function] = []
+    for operation in operations:
+        for callee in operation.callees:
+            if callee.branches is None or operation.node.op not in _CHOICES:
+                return None
+            found += callee, *callee.branches
+            if len(found) * _SECONDS_PER_OPERATION > BRIEF_SECONDS:  # So many are as bad as a loop.
+                return None
+    return found
+
+
 class Pacer:
     """Decides where one piece of work runs, by what it holds and how long it took last time."""
 
@@ -104,24 +118,30 @@ class Pacer:
         callees = [callee for operation in operations for callee in operation.callees]
         self.trusted = all(each.trusted for each in operations) and all(each.trusted for each in callees)
         self.restartable = all(operation.effect is not Effect.WRITES for operation in operations)
-        self.may_stay = self.restartable or not callees
+        self.unbudgeted = [] if self.restartable else branches_of(operations)
         self.seconds = len(operations) * _SECONDS_PER_OPERATION if self.trusted else math.inf
         self.size = _SMALL_BYTES
 
     async def run(self, work: Callable[[], T], inputs: Sequence[Any]) -> T:
-        size = max(sum(value.nbytes for value in inputs if isinstance(value, np.ndarray)), _SMALL_BYTES)
-        is_brief = self.may_stay and self.seconds * max(size / self.size, 1) < BRIEF_SECONDS
+        step, size = running_step(), _size_of(inputs)
         # A user's function may block this time, and only on a worker can a time-out leave it behind.
-        if is_brief and (self.trusted or running_step().deadline is None):
-            until = time.perf_counter() + BUDGET_SECONDS if self.restartable else math.inf
-            token = current_lane.set(_InPlace(running_step(), until))
+        if self._is_brief(size) and (self.trusted or step.deadline is None):
+            token = current_lane.set(_InPlace(step) if self.restartable else step)
             try:
                 return self._timed(work, size)
             except _OverBudget:
                 pass
             finally:
                 current_lane.reset(token)
-        return await on_worker(lambda: self._timed(work, size), polls=self.trusted)
+        return await on_worker(partial(self._timed, work, size), polls=self.trusted)
+
+    def _is_brief(self, size: int) -> bool:
+        if self.unbudgeted is None:
+            return False
+        growth, worst = size / self.size if size > self.size else 1, self.seconds
+        for branch in self.unbudgeted:
+            worst += branch.seconds
+        return self.seconds * growth < BRIEF_SECONDS and worst * growth < BUDGET_SECONDS
 
     def _timed(self, work: Callable[[], T], size: int) -> T:
         start = time.perf_counter()
@@ -129,6 +149,14 @@ class Pacer:
             return work()
         finally:
             self.seconds, self.size = time.perf_counter() - start, size
+
+
+def _size_of(inputs: Sequence[Any]) -> int:
+    size = 0
+    for value in inputs:
+        if isinstance(value, np.ndarray):
+            size += value.nbytes
+    return size if size > _SMALL_BYTES else _SMALL_BYTES
 
 
 async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Future[Any]] | None = None) -> T:
@@ -150,16 +178,19 @@ async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Fut
         lane.abandoned = True
         if not thread.cancel():
             if step is not None:
-                step.stragglers.append(thread)
+                step.stragglers += (thread,)
             stopped = asyncio.wrap_future(thread)
             try:
                 await uninterrupted(asyncio.wait([stopped], timeout=None if polls else _PATIENCE_SECONDS))
             finally:
                 stopped.cancel()  # The thread may outlive this loop, and must not call back into it.
         raise
-    if error is not None:
+    if error is None:
+        return cast(T, result)
+    try:
         raise error
-    return cast(T, result)
+    finally:
+        del error  # Its traceback holds this frame.
 
 
 # A fork waits for this work, which holds the locks of regions, of LLVM and of imports that a child will need.

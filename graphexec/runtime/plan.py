@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,11 +27,15 @@ from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.limits import check_nesting, limit_memory
 from graphexec.runtime.events import Watch, reporting
-from graphexec.runtime.lanes import Pacer
+from graphexec.runtime.lanes import Pacer, branches_of
 from graphexec.runtime.recursion import recurse
 from graphexec.runtime.region import Region
 from graphexec.runtime.scheduler import Schedule, Unit, blame, run_node
 from graphexec.runtime.step import Host
+
+_FIRST_RUN_DISCOUNT = (
+    10  # A first run also writes Python and fills caches, so it is far slower than the next.
+)
 
 
 class Plan:
@@ -45,6 +50,8 @@ class Plan:
         self.finished = self.recursive = False
         self.regions: list[Region] = []
         self.callees: list[Any] = []
+        self.branches: list[Any] | None = None
+        self.seconds, self._discount = 0.0, _FIRST_RUN_DISCOUNT
         self._chains: list[Generated] = []
         self._schedule: Schedule | None = None
 
@@ -54,7 +61,8 @@ class Plan:
         self.callees = [callee for operation in operations for callee in operation.callees]
         self.effect = max((operation.effect for operation in operations), default=Effect.PURE)
         self.traceable = all(operation.traceable for operation in operations)
-        self.trusted = Pacer(operations).trusted
+        pacer = Pacer(operations)
+        self.trusted, self.seconds, self.branches = pacer.trusted, pacer.seconds, branches_of(operations)
         self.awaits = not host.options.fuse or any(operation.awaits for operation in operations)
         if not self.awaits:
             self.regions.append(Region(program, host))
@@ -74,16 +82,21 @@ class Plan:
         self.regions.append(region := Region(part, host))
         return Unit(lambda inputs, _: region.run_async(inputs), part.arguments, part.results)
 
-    async def __call__(self, *inputs: Any) -> Sequence[Any]:
+    def __call__(self, *inputs: Any) -> Coroutine[Any, Any, Sequence[Any]]:
         if self._schedule is None:
-            return await self.regions[0].run_async(inputs)
+            return self.regions[0].run_async(inputs)
         if self.recursive:
-            return await recurse(self.name, partial(self._schedule.run, inputs))
-        return await self._schedule.run(inputs)
+            return recurse(self.name, partial(self._schedule.run, inputs))
+        return self._schedule.run(inputs)
 
     def sync(self, *inputs: Any) -> Sequence[Any]:
         region = self.regions[0]
-        return region.run(*inputs) if backend.get() is None else region.python.function(*inputs)
+        if backend.get() is not None:
+            return list(region.python.function(*inputs))
+        start = time.perf_counter()
+        results = region.run(*inputs)
+        self.seconds, self._discount = (time.perf_counter() - start) / self._discount, 1
+        return results
 
     def explain(self) -> str:
         """Describe its regions, and those of every function that it can call."""

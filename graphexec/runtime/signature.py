@@ -65,8 +65,9 @@ class Signature(PlannedOnDemand, Displayed):
         self.inputs, self.outputs = spec.inputs, spec.outputs
         self.defaults, self.features = spec.defaults, spec.features
         self._keys = tuple(spec.inputs)
-        are_dense = all(isinstance(each, TensorSpec) for each in spec.inputs.values())
-        self._one_to_one = are_dense and len(set(tensor_names(spec.inputs))) == len(self._keys)
+        self._are_dense = all(isinstance(each, TensorSpec) for each in spec.inputs.values())
+        self._one_to_one = self._are_dense and len(set(tensor_names(spec.inputs))) == len(self._keys)
+        self._parts = {key: [part.name for part in each.components] for key, each in spec.inputs.items()}
         self._calls: dict[tuple[str, ...], Call] = {}  # by the inputs that are fed
 
     def __repr__(self) -> str:
@@ -95,44 +96,49 @@ class Signature(PlannedOnDemand, Displayed):
 
     def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         # The usual call needs one lookup. Every plan feeds the inputs that have defaults, so none is missed.
-        if not args and self._one_to_one and (call := self._calls.get(tuple(kwargs))) is not None:
-            return call, [*kwargs.values()]
-        keys, values = self._arguments(args, kwargs)
+        given = self._by_key(args, kwargs) if args else kwargs
+        if self._one_to_one and (call := self._calls.get(tuple(given))) is not None:
+            return call, [*given.values()]
+        keys, values = self._arguments(given)
         return (self._calls[keys], values) if keys in self._calls else None
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
         if resolved := self._planned(args, kwargs):
             return resolved
-        keys, values = self._arguments(args, kwargs)
+        keys, values = self._arguments(self._by_key(args, kwargs) if args else kwargs)
         return self._call(keys), values
 
     def explain(self) -> str:
         return self._call(next(iter(self._calls), self._keys)).plan.explain()
 
-    def _arguments(self, args: Sequence[Any], given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
-        if args:
-            if given or len(args) > 1 or not (isinstance(args[0], Mapping) or len(self._keys) == 1):
-                raise InvalidArgumentError(f"{self!r} takes its inputs as keywords, or as one mapping")
-            given = args[0] if isinstance(args[0], Mapping) else {self._keys[0]: args[0]}
+    def _by_key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        """Return the inputs of a call that gave something by position."""
+        if len(args) == 1 and not kwargs:
+            if isinstance(args[0], (dict, Mapping)):  # Testing for dict first is far quicker.
+                return args[0]
+            if len(self._keys) == 1:
+                return {self._keys[0]: args[0]}
+        raise InvalidArgumentError(f"{self!r} takes its inputs as keywords, or as one mapping")
+
+    def _arguments(self, given: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
         if self.defaults:
             given = {**self.defaults, **given}
         keys = self._keys if given.keys() == self.inputs.keys() else self._checked_keys(given)
-        if self._one_to_one:
-            return keys, [given[key] for key in keys]
-        return keys, self._tensors(keys, given)
+        if self._are_dense:
+            values = [given[key] for key in keys]
+        else:
+            values = [part for key in keys for part in take_apart(given[key], self.inputs[key])]
+        return keys, values if self._one_to_one else self._once_each(keys, values)
 
-    def _tensors(self, keys: Sequence[str], given: Mapping[str, Any]) -> list[Any]:
-        """Return a value for each tensor that these inputs feed. Some models give one tensor two keys."""
+    def _once_each(self, keys: Sequence[str], values: Sequence[Any]) -> list[Any]:
+        """Return one value for each tensor that these inputs feed. Some models give one tensor two keys."""
         fed: dict[str, Any] = {}
+        rest = iter(values)
         for key in keys:
-            spec = self.inputs[key]
-            for part, value in zip(spec.components, take_apart(given[key], spec), strict=True):
-                if fed.setdefault(part.name, value) is not value and not np.array_equal(
-                    fed[part.name], value
-                ):
-                    raise InvalidArgumentError(
-                        f"{key!r} and another input both feed {part.name!r}, and differ"
-                    )
+            for name in self._parts[key]:
+                value = next(rest)
+                if fed.setdefault(name, value) is not value and not np.array_equal(fed[name], value):
+                    raise InvalidArgumentError(f"{key!r} and another input both feed {name!r}, and differ")
         return list(fed.values())
 
     def _checked_keys(self, given: Mapping[str, Any]) -> tuple[str, ...]:
@@ -150,7 +156,7 @@ class Signature(PlannedOnDemand, Displayed):
         return [key for key in self._keys if key not in keys and _nodes(self._feeds([key])) & wanting]
 
     def _feeds(self, keys: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(tensor_names({key: self.inputs[key] for key in keys})))
+        return list(dict.fromkeys(name for key in keys for name in self._parts[key]))
 
     def _listing(self, keys: Sequence[str]) -> str:
         return ", ".join(f"{key!r} ({self.inputs[key]})" for key in keys) or "nothing"

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphexec.errors import CancelledError, DeadlineExceededError, FailedPreconditionError, OpError
+from graphexec.errors import CancelledError, FailedPreconditionError, OpError
 from graphexec.framework.current import current_lane, current_step
 from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.resources import (
@@ -29,6 +29,7 @@ from graphexec.framework.resources import (
     closing_awaits,
 )
 from graphexec.limits import memory_limit
+from graphexec.runtime.alarm import Alarm, past_deadline
 from graphexec.runtime.loops import run_at_once, run_blocking, uninterrupted
 from graphexec.runtime.options import Options
 
@@ -48,10 +49,10 @@ class Step:
         self.compile_now = compile_now
         self.alert = timeout is not None
         self.error: BaseException | None = None  # why it failed, for resources to see as they close
-        self.stragglers: list[Future[Any]] = []
+        self.stragglers: tuple[Future[Any], ...] = ()
         self._container: ScopedStepContainer | None = None
         self._closed = self._ended = False
-        self._interrupt: Callable[[], object] | None = None
+        self._alarm: Alarm | None = None
 
     @property
     def resources(self) -> ResourceMgr:
@@ -68,14 +69,14 @@ class Step:
     async def run(self, work: Callable[..., Awaitable[T]], *inputs: Any) -> T:
         """Await the step's work, then clean up."""
         self.host.admit(self)
-        tokens = (
-            current_step.set(self),
-            current_lane.set(self),
-            memory_limit.set(self.host.options.memory_limit),
-        )
+        self._alarm = Alarm(self.timeout)
+        outer_step, outer_lane = current_step.set(self), current_lane.set(self)
+        outer_limit = memory_limit.set(self.host.options.memory_limit)
         try:
-            with np.errstate(all="ignore"):
-                return await self._until_stopped(work, inputs)
+            with self._alarm, np.errstate(all="ignore"):
+                if self.alert:
+                    self.poll()
+                return await work(*inputs)
         except BaseException as error:
             self.error = error
             raise
@@ -83,21 +84,22 @@ class Step:
             try:
                 await self.cleanup()
             finally:
-                for token in tokens:
-                    token.var.reset(token)  # type: ignore[arg-type]
+                memory_limit.reset(outer_limit)
+                current_lane.reset(outer_lane)
+                current_step.reset(outer_step)
 
     def run_sync(self, work: Callable[..., T], *inputs: Any) -> T:
         """Do work that awaits nothing on this thread, then clean up."""
-        self.host.admit(self)
         return copy_context().run(self._run_here, work, inputs)
 
+    @np.errstate(all="ignore")
     def _run_here(self, work: Callable[..., T], inputs: tuple[Any, ...]) -> T:
         current_step.set(self)
         current_lane.set(self)
         memory_limit.set(self.host.options.memory_limit)
+        self.host.admit(self)
         try:
-            with np.errstate(all="ignore"):
-                return work(*inputs)
+            return work(*inputs)
         except BaseException as error:
             self.error = error
             raise
@@ -107,12 +109,12 @@ class Step:
                 if self._container is not None:
                     close_blocking(self._container.take_all(), self.error)
             finally:
-                if resources := self.host.release(self):
+                if resources := self._leave():
                     close_blocking(resources, self.error)
 
     async def cleanup(self) -> None:
         """Close what the step created, newest first. Cancellation cannot cut this short."""
-        if not all(thread.done() for thread in self.stragglers):
+        if self.stragglers and not all(thread.done() for thread in self.stragglers):
             late = asyncio.create_task(self._cleanup_after_stragglers())
             _late_cleanups.add(late)
             late.add_done_callback(_late_cleanups.discard)
@@ -122,8 +124,14 @@ class Step:
             if self._container is not None:
                 await close_awaiting(self._container.take_all(), self.error)
         finally:
-            if resources := self.host.release(self):
+            if resources := self._leave():
                 await close_awaiting(resources, self.error)
+
+    def _leave(self) -> list[Resource]:
+        """Return the session's resources, if they are now ours to close."""
+        if not (resources := self.host.release(self)):
+            self.error = None  # Its traceback holds the step, and that cycle would hold the feeds.
+        return resources
 
     async def _cleanup_after_stragglers(self) -> None:
         returned = asyncio.gather(*map(asyncio.wrap_future, self.stragglers))
@@ -131,30 +139,11 @@ class Step:
             await uninterrupted(returned)
         await self.cleanup()
 
-    async def _until_stopped(self, work: Callable[..., Awaitable[T]], inputs: tuple[Any, ...]) -> T:
-        loop = asyncio.get_running_loop()
-
-        def expire() -> None:
-            if self._interrupt is not None and not scope.expired():
-                scope.reschedule(0)
-
-        try:
-            async with asyncio.timeout(self.timeout) as scope:
-                self._interrupt = lambda: loop.call_soon_threadsafe(expire)
-                self.poll()
-                return await work(*inputs)
-        except TimeoutError:
-            if scope.expired():
-                raise self._reason() from None
-            raise
-        finally:
-            self._interrupt = None
-
     def stop(self) -> None:
         """End the step because its session is closing. Safe from any thread."""
         self._closed = self.alert = True
-        if (interrupt := self._interrupt) is not None:
-            interrupt()
+        if self._alarm is not None:
+            self._alarm.ring(self._reason())
 
     def poll(self) -> None:
         if self._closed or (self.deadline is not None and time.monotonic() >= self.deadline):
@@ -167,10 +156,6 @@ class Step:
         if self._closed:
             return CancelledError("the session was closed while the step ran")
         return past_deadline(self.timeout)
-
-
-def past_deadline(timeout: float | None) -> OpError:
-    return DeadlineExceededError(f"the step did not finish within its time-out of {timeout:g} s")
 
 
 class Host:
