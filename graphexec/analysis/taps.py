@@ -15,9 +15,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from graphexec.compiler.binding import Binder
 from graphexec.compiler.nesting import Nested
 from graphexec.compiler.passes import compile_function
-from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.program import Program
 from graphexec.compiler.python_calls import bind_python_calls
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework import current

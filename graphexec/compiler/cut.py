@@ -17,8 +17,10 @@ def expose(graph: Graph, names: Sequence[str]) -> Graph:
     """Inline the calls that these node names lead into, as "call/inner" leads into "call"."""
     for _ in range(MAX_NESTING):
         hidden = [name for name in names if name not in graph]
-        scopes = (node for name in hidden for node in graph if name.startswith(f"{node.name}/"))
-        if not (calls := {node.name for node in scopes if callee_of(node, graph.library)}):
+        scopes = {name[:at] for name in hidden for at, letter in enumerate(name) if letter == "/"}
+        if not (
+            calls := {name for name in scopes if name in graph and callee_of(graph[name], graph.library)}
+        ):
             break
         whole = Function("", (), graph.order, ())
         if (opened := inline_calls(whole, graph.library, only=calls)) is whole:
@@ -47,9 +49,10 @@ def cut(
         controls = tuple(name for name in node.control_inputs if name not in settled)
         return replace(node, inputs=inputs, control_inputs=controls)
 
-    nodes = tuple(rewired(node) if node.name in readers else node for node in graph.order)
     results = tuple(fed.get(tensor, tensor) for tensor in fetches)
     wanted = tuple(graph[name].name for name in targets if name not in settled)
+    needed = graph.needed_by([*(tensor.node for tensor in fetches if tensor not in fed), *wanted], fed)
+    nodes = tuple([rewired(node) if node.name in readers else node for node in needed])
     step = Function("", tuple(arguments.values()), nodes, results, wanted).pruned()
     _refuse_missing_feeds(graph, step)
     return step

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.compiler.nesting import Turn, role
+from graphexec.compiler.nesting import Turn, role, roles
 from graphexec.compiler.program import Program
 from graphexec.compiler.results import through
 from graphexec.errors import InvalidArgumentError
@@ -27,6 +27,8 @@ from graphexec.kernels.switches import FRAME, Dead
 def pass_dead_values(program: Program, function: Function) -> Program:
     """Make operations give dead values for dead inputs. A dead result is an error, except in a Turn."""
     mortal = set(program.arguments if isinstance(function, Turn) else ())
+    if not mortal and roles(function).isdisjoint(("Switch", "_SwitchN", "PartitionedCall")):
+        return program
     tokens = {tensor.node: tensor for tensor in mortal}
     awaited = {name for operation in program.operations for name in operation.node.control_inputs}
     operations = []

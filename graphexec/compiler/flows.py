@@ -28,9 +28,9 @@ _MAX_STEPS = 16  # in following an index back
 
 
 def carry_arrays_in_flows(function: Function) -> Function:
-    arrays = [node for node in function.nodes if node.op == "TensorArrayV3"]
-    if not arrays or isinstance(function, Nested):
+    if "TensorArrayV3" not in function.ops or isinstance(function, Nested):
         return function
+    arrays = [node for node in function.nodes if node.op == "TensorArrayV3"]
     wiring = _Wiring(function)
     chosen = {node for array in arrays for node in wiring.ops_if_convertible(array)}
     label = {"_kernel": IN_FLOW}

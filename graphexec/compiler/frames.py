@@ -19,6 +19,7 @@ from graphexec.compiler.nesting import (
     ref_ports,
     rewired,
     role,
+    roles,
 )
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.graph.function import Function
@@ -78,7 +79,7 @@ def _frame_after(node: Node, frame: Frame) -> Frame:
 
 
 def collapse_frames(function: Function) -> Function:
-    if isinstance(function, Turn) or not any(role(node) in _BORDERS for node in function.nodes):
+    if isinstance(function, Turn) or roles(function).isdisjoint(_BORDERS):
         return function
     frames = frames_of(function)
     members: defaultdict[Frame, list[Node]] = defaultdict(list)

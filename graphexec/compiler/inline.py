@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from graphexec.compiler.allowance import Allowance
-from graphexec.compiler.nesting import Turn, dtype_of, makes_ref, role
+from graphexec.compiler.nesting import Turn, dtype_of, makes_ref, role, roles
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
@@ -16,6 +16,7 @@ from graphexec.graph.opdef import flat_dtypes
 from graphexec.limits import check_nesting
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_KILLERS = ("Switch", "_SwitchN", "Enter")  # the ops after which a value may be dead
 
 
 def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:
@@ -26,8 +27,7 @@ def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:
 
 def as_call(node: Node, library: Library) -> Node:
     """Write a node whose op is a function's name as the PartitionedCall that it means."""
-    op = library.signature(node.op)
-    if op is None or node.op not in library:
+    if node.op not in library or (op := library.signature(node.op)) is None:
         return node
     with node.blamed():
         attrs = op.checked_attrs(node.attrs)
@@ -45,18 +45,14 @@ def inline_calls(
 
     A call stays where the function is recursive, where its inputs may be dead, or past the allowance.
     """
-    if isinstance(function, Turn):
+    if isinstance(function, Turn) or not any(op in CALLS or op in library for op in function.ops):
         return function
-    allowance = allowance or Allowance.for_nodes(len(function.nodes) + len(library.ops()))
+    allowance = allowance or Allowance.for_nodes(len(function.nodes) + library.node_count)
     inliner = _Inliner(
         library, {node.name: node for node in function.arguments + function.nodes}, allowance, only
     )
     nodes = tuple(inliner.expand(function.nodes, (function.name,)))
     return function if nodes == function.nodes else function.with_nodes(nodes)
-
-
-def _may_kill(node: Node) -> bool:
-    return role(node) in ("Switch", "_SwitchN", "Enter")
 
 
 class _Inliner:
@@ -70,7 +66,9 @@ class _Inliner:
     def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
         for node in (as_call(node, self.library) for node in nodes):
             self.nodes[node.name] = node
-            if _may_kill(node) or not self.may_be_dead.isdisjoint(node.predecessors):
+            if role(node) in _KILLERS or (
+                self.may_be_dead and not self.may_be_dead.isdisjoint(node.predecessors)
+            ):
                 self.may_be_dead.add(node.name)
             if (body := self._body_to_inline(node, stack)) is None:
                 yield node
@@ -92,7 +90,7 @@ class _Inliner:
                 raise InvalidArgumentError(
                     f"{body.name!r} takes {len(body.arguments)} inputs, not {len(node.inputs)}"
                 )
-            has_v1_control_flow = any(map(_may_kill, body.nodes))
+            has_v1_control_flow = not roles(body).isdisjoint(_KILLERS)
             return None if body.name in stack or has_v1_control_flow else body.pruned()
 
     def _instantiate(self, call: Node, body: Function) -> Iterator[Node]:
@@ -110,11 +108,11 @@ class _Inliner:
             return given[tensor] if tensor in given else Output(names[tensor.node], tensor.port)
 
         for node in body.nodes:
-            controls = tuple(names[name] for name in node.control_inputs)
-            if node.name in computed and computed.isdisjoint(node.predecessors):
+            controls = tuple([names[name] for name in node.control_inputs])
+            if call.control_inputs and node.name in computed and computed.isdisjoint(node.predecessors):
                 controls += call.control_inputs
-            yield replace(
-                node, name=names[node.name], inputs=tuple(map(moved, node.inputs)), control_inputs=controls
+            yield Node(
+                names[node.name], node.op, tuple(map(moved, node.inputs)), node.attrs, controls, node.device
             )
         controls = call.control_inputs + tuple(names[name] for name in body.targets)
         results = tuple(map(moved, body.results))

@@ -40,6 +40,10 @@ def role(node: Node) -> str:
     return node.op.removeprefix("Ref")
 
 
+def roles(function: Function) -> set[str]:
+    return {op.removeprefix("Ref") for op in function.ops}
+
+
 def as_identity(node: Node, tensor: Output) -> Node:
     """Return an Identity to stand where an Enter, Exit, Switch or Merge did. It keeps a ref a ref."""
     op = "RefIdentity" if node.op.startswith("Ref") else "Identity"
@@ -52,11 +56,18 @@ def rewired(node: Node, moved: Mapping[Output, Output]) -> Node:
     return replace(node, inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
 
 
+def has_refs(function: Function) -> bool:
+    if any(makes_ref(node, 0) for node in function.arguments):
+        return True
+    is_gated = any(isinstance(node, Gate) and node.ref_outputs for node in function.nodes)
+    return is_gated or any(op and op.has_refs for op in map(find_op, function.ops))
+
+
 def makes_ref(node: Node, port: int) -> bool:
     if isinstance(node, Gate):
         return port in node.ref_outputs
     op = find_op(node.op)
-    if op is None or not any(arg.is_ref for arg in op.outputs):
+    if op is None or not op.has_refs:
         return False
     places = spans(op.outputs, op.with_defaults(node.attrs))
     return any(arg.is_ref and port in places[arg.name] for arg in op.outputs)
@@ -86,5 +97,6 @@ def check_arity(node: Node) -> None:
     """Refuse a Switch, an Enter or the like that a pass would trip over before it is bound."""
     if op := find_op(node.op):
         with node.blamed():
-            if len(node.inputs) != (count := len(flat_dtypes(op.inputs, op.checked_attrs(node.attrs)))):
+            attrs = op.checked_attrs(node.attrs)
+            if len(node.inputs) != (count := sum(arg.count(attrs) for arg in op.inputs)):
                 raise InvalidArgumentError(f"it takes {count} inputs, but has {len(node.inputs)}")

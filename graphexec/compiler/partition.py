@@ -1,10 +1,9 @@
-"""Split a program into parts that each run as a whole."""
+"""Split a program into parts that each run as a whole. An operation is known here by its position."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Mapping
-from dataclasses import replace
-from typing import TypeAlias
+from collections.abc import Container, Hashable, Sequence
+from typing import TypeAlias, TypeVar
 
 import networkx as nx
 
@@ -12,25 +11,17 @@ from graphexec.compiler.program import Program
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
 
+Key = TypeVar("Key", bound=Hashable)
+# Which part must finish before which.
 Dependencies: TypeAlias = "nx.DiGraph[int]"
+_Neighbours: TypeAlias = Sequence[Sequence[int]]
 
-
-def dependencies(program: Program) -> Dependencies:
-    """Return which operation must finish before which, by their positions."""
-    operations = list(enumerate(program.operations))
-    by_name = {operation.name: at for at, operation in operations}
-    makers = {tensor: at for at, operation in operations for tensor in operation.outputs}
-    graph: Dependencies = nx.DiGraph()
-    graph.add_nodes_from(range(len(operations)))
-    for at, operation in operations:
-        graph.add_edges_from((makers[tensor], at) for tensor in operation.inputs if tensor in makers)
-        graph.add_edges_from((by_name[name], at) for name in operation.after if name in by_name)
-    return graph
+# Python holds the GIL while it compiles a function, for about 20 microseconds an operation.
+MAX_COMPILED_AT_ONCE = 128
 
 
 def each_node(program: Program) -> tuple[list[Program], Dependencies]:
-    graph = dependencies(program)
-    return _parts(program, graph, {at: at for at in graph})
+    return _scheduled(program, _predecessors(program), range(len(program.operations)))
 
 
 def around_awaits(program: Program) -> tuple[list[Program], Dependencies]:
@@ -40,86 +31,127 @@ def around_awaits(program: Program) -> tuple[list[Program], Dependencies]:
     Operations share a region if the same awaits come before them, so none waits for longer than it
     must, and the same awaits come after them, so no await is held up by work that it does not need.
     """
-    graph = dependencies(program)
-    awaiting = [at for at, operation in enumerate(program.operations) if operation.awaits]
-    bits = {at: 1 << index for index, at in enumerate(awaiting)}
-    before, after = dict.fromkeys(graph, 0), dict.fromkeys(graph, 0)
-    for at in graph:
-        for earlier in graph.predecessors(at):
-            before[at] |= before[earlier] | bits.get(earlier, 0)
-    for at in reversed(list(graph)):
-        for later in graph.successors(at):
-            after[at] |= after[later] | bits.get(later, 0)
-    heads = _chain_heads(graph, awaiting)
-    return _parts(program, graph, {at: heads.get(at, (before[at], after[at])) for at in graph})
+    earlier = _predecessors(program)
+    later, positions = _successors(earlier), range(len(earlier))
+    chains = _chains(program, earlier, later)
+    before, after = _reached(positions, earlier, chains), _reached(positions[::-1], later, chains)
+    return _scheduled(program, earlier, [chains.get(at, (before[at], after[at])) for at in positions])
 
 
-def _chain_heads(graph: Dependencies, members: list[int]) -> dict[int, int]:
-    heads: dict[int, int] = {}
-    for at in members:
-        match list(graph.predecessors(at)):
-            case [earlier] if earlier in heads and graph.out_degree(earlier) == 1:
-                heads[at] = heads[earlier]
+def _chains(program: Program, earlier: _Neighbours, later: _Neighbours) -> dict[int, int]:
+    """Return the number of each awaiting operation's chain."""
+    chains: dict[int, int] = {}
+    lengths: list[int] = []
+    for at in (at for at, operation in enumerate(program.operations) if operation.awaits):
+        match earlier[at]:
+            case [last] if (
+                last in chains and len(later[last]) == 1 and lengths[chains[last]] < MAX_COMPILED_AT_ONCE
+            ):
+                chains[at] = chains[last]
+                lengths[chains[at]] += 1
             case _:
-                heads[at] = at
-    return heads
+                chains[at] = len(lengths)
+                lengths.append(1)
+    return chains
+
+
+def _reached(order: range, neighbours: _Neighbours, chains: dict[int, int]) -> list[int]:
+    """Return the chains that each operation leads to through these neighbours, as a bit for each."""
+    reached = [0] * len(order)
+    for at in order:
+        bits = 1 << chains[at] if at in chains else 0
+        for other in neighbours[at]:
+            bits = bits | reached[other] if bits else reached[other]
+        reached[at] = bits
+    return reached
 
 
 def around(program: Program, declined: Container[Operation]) -> list[Program]:
     """Split into as few parts as can be, in running order, each all declined or all not."""
-    graph = dependencies(program)
-    arguments = set(program.arguments)
-    level: dict[int, int] = {}  # even for the rest, odd for the declined
-    weights: list[int] = []
-    for at, operation in enumerate(program.operations):
-        earliest = max((level[earlier] for earlier in graph.predecessors(at)), default=-1)
-        if earliest < 0 and operation not in declined and arguments.isdisjoint(operation.inputs):
-            weights.append(at)
-            level[at] = -1
-        else:
+    earlier, arguments = _predecessors(program), set(program.arguments)
+    levels: list[int] = []  # even for the rest, odd for the declined, and -1 for work on weights alone
+    for operation, sources in zip(program.operations, earlier, strict=True):
+        earliest = max([levels[source] for source in sources], default=-1)
+        if earliest >= 0 or operation in declined or not arguments.isdisjoint(operation.inputs):
             earliest = max(earliest, 0)
-            level[at] = earliest + (earliest + (operation in declined)) % 2
+            earliest += (earliest + (operation in declined)) % 2
+        levels.append(earliest)
     # Work on weights alone joins its first reader, where it can be done once and packed.
-    for at in reversed(weights):
-        level[at] = min((level[later] for later in graph.successors(at)), default=0) // 2 * 2
-    return _parts(program, graph, level)[0]
+    for at, readers in reversed(list(enumerate(_successors(earlier)))):
+        if levels[at] < 0:
+            levels[at] = min([levels[reader] for reader in readers], default=0) // 2 * 2
+    groups = _grouped(program, levels)
+    return _parts(program, [groups[level] for level in sorted(groups)])
 
 
 def in_runs(program: Program, length: int) -> list[Program]:
-    graph = dependencies(program)
-    return _parts(program, graph, {at: at // length for at in graph})[0]
+    operations = program.operations
+    return _parts(program, [operations[at : at + length] for at in range(0, len(operations), length)])
 
 
-def _parts(
-    program: Program, graph: Dependencies, keys: Mapping[int, Hashable]
-) -> tuple[list[Program], Dependencies]:
-    """Return a program for each key, in running order, and which must finish before which."""
-    members: dict[Hashable, list[Operation]] = {}
+def _predecessors(program: Program) -> _Neighbours:
+    """Return, for each operation, those that must finish before it."""
+    # A tensor and a name are never equal, so one table serves both kinds of edge.
+    sources: dict[Output | str, int] = {}
+    earlier = []
     for at, operation in enumerate(program.operations):
-        members.setdefault(keys[at], []).append(operation)
-    between: nx.DiGraph[Hashable] = nx.DiGraph()
-    between.add_nodes_from(members)
-    between.add_edges_from((keys[a], keys[b]) for a, b in graph.edges if keys[a] != keys[b])
-    order = {key: index for index, key in enumerate(nx.topological_sort(between))}
-    reads = {key: _reads(members[key]) for key in order}
-    shared = set(program.results).union(*reads.values())
-    parts = [
-        replace(
-            program,
-            arguments=tuple(tensor for tensor in reads[key] if tensor not in program.constants),
-            operations=tuple(members[key]),
-            results=tuple(
-                tensor for operation in members[key] for tensor in operation.outputs if tensor in shared
-            ),
+        earlier.append(
+            tuple({sources[each] for each in operation.inputs + operation.after if each in sources})
         )
-        for key in order
+        sources.update(dict.fromkeys((operation.name, *operation.outputs), at))
+    return earlier
+
+
+def _successors(earlier: _Neighbours) -> _Neighbours:
+    later: list[list[int]] = [[] for _ in earlier]
+    for at, sources in enumerate(earlier):
+        for source in sources:
+            later[source].append(at)
+    return later
+
+
+def _scheduled(
+    program: Program, earlier: _Neighbours, keys: Sequence[Hashable]
+) -> tuple[list[Program], Dependencies]:
+    """Return a program for each key, and which must finish before which."""
+    groups = _grouped(program, keys)
+    numbers = {key: number for number, key in enumerate(groups)}
+    homes = [numbers[key] for key in keys]
+    order: Dependencies = nx.DiGraph()
+    order.add_nodes_from(range(len(groups)))
+    edges = ((homes[source], homes[at]) for at, sources in enumerate(earlier) for source in sources)
+    order.add_edges_from((first, second) for first, second in edges if first != second)
+    return _parts(program, list(groups.values())), order
+
+
+def _grouped(program: Program, keys: Sequence[Key]) -> dict[Key, list[Operation]]:
+    groups: dict[Key, list[Operation]] = {}
+    for key, operation in zip(keys, program.operations, strict=True):
+        groups.setdefault(key, []).append(operation)
+    return groups
+
+
+def _parts(program: Program, groups: Sequence[Sequence[Operation]]) -> list[Program]:
+    """Return a program for each group, from what it reads of the others to what they read of it."""
+    reads = list(map(_reads, groups))
+    shared = set(program.results).union(*reads)
+    return [
+        Program(
+            program.name,
+            tuple([tensor for tensor in read if tensor not in program.constants]),
+            tuple(group),
+            tuple([tensor for operation in group for tensor in operation.outputs if tensor in shared]),
+            program.targets,
+            program.constants,
+            program.types,
+        )
+        for group, read in zip(groups, reads, strict=True)
     ]
-    return parts, nx.relabel_nodes(between, order)  # type: ignore[return-value]
 
 
-def _reads(operations: list[Operation]) -> list[Output]:
+def _reads(operations: Sequence[Operation]) -> list[Output]:
     """Return what these operations read from outside."""
     made = {tensor for operation in operations for tensor in operation.outputs}
     return list(
-        dict.fromkeys(tensor for operation in operations for tensor in operation.inputs if tensor not in made)
+        {tensor: None for operation in operations for tensor in operation.inputs if tensor not in made}
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphexec.compiler.binding import Binder
 from graphexec.compiler.dead import pass_dead_values
 from graphexec.compiler.flows import carry_arrays_in_flows
 from graphexec.compiler.frames import collapse_frames
 from graphexec.compiler.inline import inline_calls
-from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.nesting import has_refs
+from graphexec.compiler.program import Program
 from graphexec.compiler.refs import read_refs
 from graphexec.compiler.simplify import simplify
 from graphexec.compiler.structure import structure
@@ -29,8 +31,7 @@ def compile_function(
 
     A function that is `watched` keeps its TF1 control flow as it is wired.
     """
-    function = function.pruned() if function.name else function  # A step comes pruned.
-    function = decode_variant_constants(inline_calls(function, library, binder.allowance))
+    function = decode_variant_constants(inline_calls(function.pruned(), library, binder.allowance))
     if fuse and not watched and (structured := structure(carry_arrays_in_flows(function))) is not function:
         # Calls after a Merge have become safe from dead values.
         function = inline_calls(structured, library, binder.allowance)
@@ -38,5 +39,7 @@ def compile_function(
     program = binder.program(function)
     if observe:
         program = observe(program)
-    program = pass_dead_values(read_refs(program, function), function)
+    if has_refs(function):
+        program = read_refs(program, function)
+    program = pass_dead_values(program, function)
     return simplify(program, binder.allowance) if fuse else program

@@ -14,7 +14,7 @@ from graphexec.compiler.program import Program
 from graphexec.errors import PermissionDeniedError
 from graphexec.framework.operation import Operation
 from graphexec.framework.registry import register_kernel
-from graphexec.graph.attrs import PythonValue
+from graphexec.graph.attrs import PythonValue, listed
 from graphexec.graph.function import Function
 from graphexec.graph.op_table import register_op
 
@@ -41,7 +41,7 @@ def calls_python(function: Function) -> bool:
     return any(
         isinstance(item, PythonValue) or (isinstance(item, Function) and calls_python(item))
         for value in values
-        for item in (value if isinstance(value, tuple) else [value])
+        for item in listed(value)
     )
 
 

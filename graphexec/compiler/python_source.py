@@ -16,14 +16,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from graphexec.compiler.partition import MAX_COMPILED_AT_ONCE, in_runs
 from graphexec.compiler.program import Program
 from graphexec.framework.current import current_lane
 from graphexec.framework.operation import Layout, Operation
-from graphexec.graph.node import Output
+from graphexec.graph.node import Node, Output
 
 Blame: TypeAlias = Callable[[Operation, Any, Sequence[Any]], BaseException]
 
 _AWAITS_PER_BREATH = 16  # Reading the clock costs as much as an await.
+_NOT_A_LETTER = re.compile("[^A-Za-z_]")
+_NAMELESS = Node("", "")
 _numbers = itertools.count(1)
 
 
@@ -43,12 +46,28 @@ class Generated:
 
 def generate(program: Program) -> Generated:
     """Write synchronous operations as `region(*inputs)`."""
+    if len(program.operations) > MAX_COMPILED_AT_ONCE:
+        return _in_pieces(program)
     writer = _Writer(program, Operation.blame, kept=program.arguments)
     writer.lines += [f"def region({writer.parameters}):", "    lane = current_lane.get()", "    try:"]
     for operation in program.operations:
         writer.lines.append("        if lane.alert: lane.poll()")
         writer.write(operation)
     return writer.finish("region", catching="Exception")
+
+
+def _in_pieces(program: Program) -> Generated:
+    pieces = in_runs(program, MAX_COMPILED_AT_ONCE)
+    generated = list(map(generate, pieces))
+    calls = (calling(each.function, piece) for each, piece in zip(generated, pieces, strict=True))
+    whole = generate(program.with_operations(calls))
+    return Generated(whole.function, "\n".join(each.source for each in (whole, *generated)))
+
+
+def calling(function: Callable[..., Sequence[Any]], part: Program) -> Operation:
+    """Return an operation that runs a part of a program. It has no name, since the part blames its own."""
+    inputs, outputs = part.arguments, part.results
+    return Operation(_NAMELESS, function, inputs, outputs, tuple(range(len(inputs))), (slice(len(outputs)),))
 
 
 def generate_chain(program: Program, blame: Blame) -> Generated:
@@ -122,16 +141,18 @@ class _Writer:
         ]
 
     def name(self, tensor: Output) -> str:
-        if tensor in self.program.constants:
-            return self.reference(self.program.constants[tensor], "constant")
-        return self.names.setdefault(tensor, f"v{len(self.names)}")
+        if tensor not in self.names:
+            if tensor in self.program.constants:
+                return self.reference(self.program.constants[tensor], "constant")
+            self.names[tensor] = f"v{len(self.names)}"
+        return self.names[tensor]
 
     def literal(self, value: Any, hint: str) -> str:
         return repr(value) if type(value) in (bool, int) else self.reference(value, hint)
 
     def reference(self, value: Any, hint: str) -> str:
         if id(value) not in self.references:
-            name = f"{re.sub('[^A-Za-z_]', '', hint)}_{len(self.references)}"
+            name = f"{_NOT_A_LETTER.sub('', hint)}_{len(self.references)}"
             self.references[id(value)] = name
             self.namespace[name] = value
         return self.references[id(value)]

@@ -20,6 +20,7 @@ from graphexec.compiler.nesting import (
     makes_ref,
     rewired,
     role,
+    roles,
 )
 from graphexec.compiler.scopes import MAX_DEPTH, Choice, IrregularError, Loop, Scope, Scopes, expect
 from graphexec.errors import InvalidArgumentError
@@ -31,7 +32,7 @@ _BOOL = dtypes.from_name("bool")
 
 
 def structure(function: Function) -> Function:
-    if isinstance(function, Nested) or not any(role(node) == "Switch" for node in function.nodes):
+    if isinstance(function, Nested) or "Switch" not in roles(function):
         return function
     try:
         builder = _Builder(Scopes(function), function.targets)

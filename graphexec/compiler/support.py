@@ -9,7 +9,7 @@ import numpy as np
 from graphexec.compiler.origins import origin_of
 from graphexec.errors import FailedPreconditionError, UnimplementedError, did_you_mean
 from graphexec.framework.registry import has_kernel, registered_ops
-from graphexec.graph.attrs import FunctionRef, element_type
+from graphexec.graph.attrs import FunctionRef, listed
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.library import Library
@@ -21,11 +21,10 @@ def functions_of(node: Node, library: Library) -> Iterator[Function]:
     if node.op in library:
         yield library.instantiate(FunctionRef(node.op, node.attrs))
     elif op := library.signature(node.op):
-        for attr in op.attrs:
-            if element_type(attr.type) == "func" and attr.name in node.attrs:
-                value = node.attrs[attr.name]
-                attr.check(value)
-                yield from map(library.instantiate, value if isinstance(value, tuple) else [value])
+        for attr in op.function_attrs:
+            if attr.name in node.attrs:
+                attr.check(value := node.attrs[attr.name])
+                yield from map(library.instantiate, listed(value))
 
 
 def missing_ops(nodes: Iterable[Node], library: Library) -> dict[str, list[str]]:
@@ -33,15 +32,19 @@ def missing_ops(nodes: Iterable[Node], library: Library) -> dict[str, list[str]]
     missing: dict[str, list[str]] = {}
     pending = list(nodes)
     seen: set[Function] = set()
+    plain: set[str] = set()  # the ops that have a kernel, and call nothing
     for node in pending:
+        if node.op in plain:
+            continue
         if node.op not in library and not has_kernel(node.op):
             missing.setdefault(node.op, []).append(node.name)
-            continue
-        with node.blamed():
-            for function in functions_of(node, library):
-                if function not in seen:
-                    seen.add(function)
-                    pending.extend(function.pruned().nodes)
+        elif node.op not in library and (op := library.signature(node.op)) and not op.function_attrs:
+            plain.add(node.op)
+        else:
+            with node.blamed():
+                fresh = [function for function in functions_of(node, library) if function not in seen]
+                seen.update(fresh)
+                pending += [inner for function in dict.fromkeys(fresh) for inner in function.pruned().nodes]
     return dict(sorted(missing.items()))
 
 

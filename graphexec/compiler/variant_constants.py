@@ -11,11 +11,14 @@ from google.protobuf.message import DecodeError
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.graph import dtypes, proto, shapes, tensors
+from graphexec.graph.attrs import Attrs
 from graphexec.graph.function import Function
 from graphexec.graph.node import Node
 from graphexec.kernels.list_values import ItemList
 from graphexec.kernels.optionals import Optional
 from graphexec.kernels.variants import NOTHING, unboxed
+
+_VARIANT = dtypes.to_enum(dtypes.VARIANT)
 
 
 def decode_variant_constants(function: Function) -> Function:
@@ -25,14 +28,16 @@ def decode_variant_constants(function: Function) -> Function:
 
 
 def _holds_variants(node: Node) -> bool:
-    if node.op != "Const" or node.source is None or "value" not in node.source.attr:
+    if node.op != "Const" or not isinstance(node.attrs, Attrs):
         return False
-    return bool(node.source.attr["value"].tensor.dtype == dtypes.to_enum(dtypes.VARIANT))
+    encoded = node.attrs.message.attr
+    return "value" in encoded and bool(encoded["value"].tensor.dtype == _VARIANT)
 
 
 def _decoded(node: Node) -> Node:
+    assert isinstance(node.attrs, Attrs)
     with node.blamed():
-        value = _tensor(node.source.attr["value"].tensor)
+        value = _tensor(node.attrs.message.attr["value"].tensor)
     return replace(node, attrs={"dtype": dtypes.VARIANT, "value": value})
 
 

@@ -7,7 +7,7 @@ func    a FunctionRef                                             list    a tupl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from graphexec.graph import dtypes, proto, shapes, tensors
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"} | {
     name: name for name in ("type", "shape", "tensor", "func")
 }
+_OWN_FINGERPRINT, _NUMBER = (str, np.dtype), (int, float)
 
 
 @dataclass(frozen=True)
@@ -38,33 +39,38 @@ class PythonValue:
 
 
 class Attrs(Mapping[str, Any]):
-    """A message's attrs, each decoded when first read.
+    """The attrs of a NodeDef or a NameAttrList, each decoded when first read.
 
     Inside a function, `bindings` holds the caller's attrs, for which placeholders stand.
     """
 
-    __slots__ = ("_bindings", "_decoded", "_messages")
+    __slots__ = ("_bindings", "_decoded", "message")
 
-    def __init__(self, messages: Mapping[str, proto.Message], bindings: Mapping[str, Any] | None = None):
-        self._messages = messages
+    def __init__(self, message: proto.Message, bindings: Mapping[str, Any] | None = None):
+        self.message = message
         self._bindings = bindings
         self._decoded: dict[str, Any] = {}
 
-    def __getitem__(self, name: str) -> Any:
+    def get(self, name: str, default: Any = None) -> Any:
         if name not in self._decoded:
-            if name not in self._messages:  # A protobuf map would add the key.
-                raise KeyError(name)
-            self._decoded[name] = decode(self._messages[name], self._bindings)
+            if name not in (encoded := self.message.attr):  # A protobuf map would add the key.
+                return default
+            self._decoded[name] = decode(encoded[name], self._bindings)
         return self._decoded[name]
 
+    def __getitem__(self, name: str) -> Any:
+        if (value := self.get(name, self)) is self:
+            raise KeyError(name)
+        return value
+
     def __contains__(self, name: object) -> bool:
-        return name in self._messages
+        return name in self._decoded or name in self.message.attr
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._messages))
+        return iter(sorted(self.message.attr))
 
     def __len__(self) -> int:
-        return len(self._messages)
+        return len(self.message.attr)
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -73,6 +79,23 @@ class Attrs(Mapping[str, Any]):
 def as_bytes(text: str) -> bytes:
     """Return the bytes that a string attr held in the file."""
     return text.encode(errors="surrogateescape")
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    """Return the items of a list attr, or any other attr alone."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Return what two attrs share only if they mean the same, which 1 and True, or 0.0 and -0.0, do not.
+
+    A tensor or a function is the same only as itself, so its fingerprint holds while it is kept.
+    """
+    if isinstance(value, _OWN_FINGERPRINT):
+        return value
+    if isinstance(value, tuple):
+        return tuple([fingerprint(item) for item in value])
+    return repr(value).encode() if isinstance(value, _NUMBER) else id(value)
 
 
 def decode(message: proto.Message, bindings: Mapping[str, Any] | None = None) -> Any:
@@ -98,7 +121,7 @@ def _decode_one(kind: str, value: Any, bindings: Mapping[str, Any] | None) -> An
         case "tensor":
             return tensors.from_proto(value)
         case "func":
-            return FunctionRef(value.name, Attrs(value.attr, bindings))
+            return FunctionRef(value.name, Attrs(value, bindings))
     return value
 
 

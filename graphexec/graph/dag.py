@@ -7,15 +7,16 @@ would close a v1 loop, so they are kept aside in `dag.graph["back_edges"]`.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import networkx as nx
 
 from graphexec.errors import InvalidArgumentError, did_you_mean
-from graphexec.graph.node import Node
+from graphexec.graph.node import Node, Output
 
 Dag: TypeAlias = "nx.DiGraph[str]"
+Edge: TypeAlias = tuple[str, str]
 
 NEXT_ITERATION = ("NextIteration", "RefNextIteration")
 
@@ -27,18 +28,33 @@ def build(nodes: Iterable[Node]) -> Dag:
     if len(by_name) < len(nodes):
         [(name, count)] = Counter(node.name for node in nodes).most_common(1)
         raise InvalidArgumentError(f"{count} nodes are called {name!r}; each needs a name of its own")
-    edges: list[tuple[str, str]] = []
-    back_edges: list[tuple[str, str]] = []
+    dag: Dag = nx.DiGraph(back_edges=[])
     for node in nodes:
-        for name in node.predecessors:
-            if name not in by_name:
-                message = f"its input {name!r} names no node.{did_you_mean(name, by_name)}"
-                raise InvalidArgumentError(message, node.name, node.op)
-            (back_edges if by_name[name].op in NEXT_ITERATION else edges).append((name, node.name))
-    dag: Dag = nx.DiGraph(back_edges=back_edges)
-    dag.add_nodes_from((node.name, {"node": node}) for node in nodes)
-    dag.add_edges_from(edges)
+        dag.add_node(node.name, node=node)
+    dag.add_edges_from(_forward_edges(by_name, dag.graph["back_edges"]))
     return dag
+
+
+def _forward_edges(nodes: Mapping[str, Node], back_edges: list[Edge]) -> Iterator[Edge]:
+    for node in nodes.values():
+        for name in node.predecessors:
+            if name not in nodes:
+                message = f"its input {name!r} names no node.{did_you_mean(name, nodes)}"
+                raise InvalidArgumentError(message, node.name, node.op)
+            if nodes[name].op in NEXT_ITERATION:
+                back_edges.append((name, node.name))
+            else:
+                yield name, node.name
+
+
+def is_ordered(nodes: Sequence[Node]) -> bool:
+    """Say whether nodes are a DAG that is listed in running order, as nearly every file lists it."""
+    earlier = {node.name for node in nodes if node.op in NEXT_ITERATION}
+    for node in nodes:
+        if not earlier.issuperset(node.predecessors):
+            return False
+        earlier.add(node.name)
+    return len({node.name for node in nodes}) == len(nodes)
 
 
 def ordered(dag: Dag) -> list[Node]:
@@ -54,9 +70,12 @@ def ordered(dag: Dag) -> list[Node]:
         ) from None
 
 
-def needed_by(dag: Dag, names: Iterable[str]) -> set[str]:
-    """Return these nodes and all that they depend on, round loops too."""
-    if dag.graph["back_edges"]:
-        dag = nx.compose(dag, nx.DiGraph(dag.graph["back_edges"]))
-    layers = nx.bfs_layers(dag.reverse(copy=False), list(set(names)))
-    return {name for layer in layers for name in layer}
+def needed_by(nodes: Mapping[str, Node], names: Iterable[str], fed: Container[Output] = ()) -> set[str]:
+    """Return the nodes of these names and all that they depend on, round loops too, up to fed tensors."""
+    needed, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) not in needed and name in nodes:
+            needed.add(name)
+            pending += [tensor.node for tensor in nodes[name].inputs if tensor not in fed]
+            pending += nodes[name].control_inputs
+    return needed

@@ -67,6 +67,7 @@ def enum_name(number: int) -> str:
     return NAMES[number % _REF_OFFSET - 1]
 
 
+@cache
 def from_enum(number: int) -> DType:
     return from_name(enum_name(number))
 
@@ -82,7 +83,7 @@ def storage(dtype: DType) -> DType:
 
 def is_opaque(dtype: DType) -> bool:
     """Say whether values of this type are Python objects that the executor only passes along."""
-    return dtype in (RESOURCE, VARIANT)
+    return dtype.kind == "V" and dtype in (RESOURCE, VARIANT)
 
 
 def describe(tensor: Any) -> str:

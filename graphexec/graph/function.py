@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from graphexec.errors import NotFoundError
 from graphexec.graph import dag, proto
@@ -40,12 +41,26 @@ class Function(Displayed):
     def dag(self) -> dag.Dag:
         return dag.build(self.arguments + self.nodes)
 
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        """The ops of its nodes, by which a pass sees at a glance that it has nothing to do."""
+        return frozenset({node.op for node in self.nodes})
+
     def pruned(self) -> Function:
         """Return it with only the nodes that results and targets need, each after its inputs."""
-        whole = self.dag
-        needed = dag.needed_by(whole, [*(tensor.node for tensor in self.results), *self.targets])
-        needed.difference_update(node.name for node in self.arguments)
-        return self.with_nodes(node for node in dag.ordered(whole) if node.name in needed)
+        return self._pruned or self
+
+    @cached_property
+    def _pruned(self) -> Function | None:
+        """None stands for the function itself, which would otherwise be freed only by the collector."""
+        order = self.nodes if dag.is_ordered(self.arguments + self.nodes) else dag.ordered(self.dag)
+        ends = [*(tensor.node for tensor in self.results), *self.targets]
+        needed = dag.needed_by({node.name: node for node in self.nodes}, ends)
+        nodes = tuple([node for node in order if node.name in needed])
+        if nodes == self.nodes:
+            return None
+        vars(pruned := self.with_nodes(nodes))["_pruned"] = None  # It need not find that out again.
+        return pruned
 
     def with_nodes(self, nodes: Iterable[Node]) -> Function:
         return replace(self, nodes=tuple(nodes))

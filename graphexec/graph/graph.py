@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from graphexec.errors import NotFoundError, UnimplementedError, did_you_mean
@@ -37,23 +37,26 @@ class Graph(Displayed):
 
     def __init__(self, nodes: Iterable[Node] = (), header: proto.Message = None) -> None:
         self._header = proto.GraphDef(versions={"producer": 1000}) if header is None else header
-        self.dag = dag.build(nodes)
-        self.order = tuple(dag.ordered(self.dag))
+        self._join(tuple(nodes))
         self.library = Library(self._header.library.function)
         self.producer: int = self._header.versions.producer
         self.model = Model()
 
+    def _join(self, nodes: tuple[Node, ...]) -> None:
+        self.dag = dag.build(nodes)
+        self.order = nodes if dag.is_ordered(nodes) else tuple(dag.ordered(self.dag))
+        self._nodes = {node.name: node for node in nodes}
+
     def __getitem__(self, name: str) -> Node:
-        if name not in self.dag:
+        if name not in self:
             raise NodeNotFoundError(f"the graph has no node called {name!r}.{did_you_mean(name, self.dag)}")
-        node: Node = self.dag.nodes[name]["node"]
-        return node
+        return self._nodes[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self.dag
 
     def __iter__(self) -> Iterator[Node]:
-        return (entry["node"] for entry in self.dag.nodes.values())
+        return iter(self._nodes.values())
 
     def __len__(self) -> int:
         return len(self.dag)
@@ -126,21 +129,19 @@ class Graph(Displayed):
         return TensorSpec(str(Output(node.name, port)), types[port], shape)
 
     def between(self, feeds: Iterable[str], ends: Iterable[str]) -> list[Node]:
-        """Return the nodes that these tensors or targets need, when those tensors are fed."""
-        fed, needed = set(map(Output.parse, feeds)), set()
-        pending = [tensor.node for tensor in map(Output.parse, ends) if tensor not in fed]
-        for name in pending:
-            if name in self and name not in needed:
-                needed.add(name)
-                pending += [tensor.node for tensor in self[name].inputs if tensor not in fed]
-                pending += self[name].control_inputs
-        return [node for node in self if node.name in needed]
+        """Return, in running order, the nodes that these tensors or targets need when those are fed."""
+        fed = set(map(Output.parse, feeds))
+        return self.needed_by((tensor.node for tensor in map(Output.parse, ends) if tensor not in fed), fed)
+
+    def needed_by(self, names: Iterable[str], fed: Container[Output] = ()) -> list[Node]:
+        """Return, in running order, the nodes of these names and all that they need, up to fed tensors."""
+        needed = dag.needed_by(self._nodes, names, fed)
+        return [node for node in self.order if node.name in needed]
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """Return a graph that has other nodes, and all else as this one has."""
         graph = copy.copy(self)
-        graph.dag = dag.build(nodes)
-        graph.order = tuple(dag.ordered(graph.dag))
+        graph._join(tuple(nodes))
         return graph
 
     @classmethod

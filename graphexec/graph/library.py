@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 from graphexec.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, did_you_mean
 from graphexec.graph import proto
@@ -13,6 +14,8 @@ from graphexec.graph.function import Function, argument
 from graphexec.graph.node import Node, Output, split_inputs
 from graphexec.graph.op_table import find_op
 from graphexec.graph.opdef import OpDef, spans
+
+T = TypeVar("T")
 
 # A function that hands itself ever larger attrs would otherwise be instantiated without end.
 MAX_INSTANCES, _MAX_ATTR_TEXT = 256, 1 << 16
@@ -42,6 +45,10 @@ class Library(Mapping[str, Function], Displayed):
 
     def __repr__(self) -> str:
         return f"<Library: {', '.join(map(repr, self)) or 'no functions':.400}>"
+
+    @cached_property
+    def node_count(self) -> int:
+        return sum(len(definition.node_def) for definition in self._definitions.values())
 
     def ops(self) -> list[str]:
         """Return the op of every node in every function."""
@@ -81,14 +88,9 @@ class _BodyReader:
     def __init__(
         self, library: Library, definition: proto.Message, signature: OpDef, bindings: dict[str, Any]
     ):
-        self.library, self.definition, self.signature, self.bindings = (
-            library,
-            definition,
-            signature,
-            bindings,
-        )
+        self.library, self.definition, self.signature = library, definition, signature
         self.messages = {message.name: message for message in definition.node_def}
-        self.attrs = {name: Attrs(message.attr, bindings) for name, message in self.messages.items()}
+        self.attrs = {name: Attrs(message, bindings) for name, message in self.messages.items()}
         self.ports: dict[str, dict[str, range]] = {}
         self.arguments = {
             arg.name: [
@@ -121,28 +123,36 @@ class _BodyReader:
 
     def _node(self, message: proto.Message) -> Node:
         names, controls = split_inputs(message)
-        inputs = tuple(tensor for name in names for tensor in self._tensors(name))
-        controls = tuple(name for name in controls if name in self.messages or name not in self.arguments)
+        inputs = tuple([tensor for name in names for tensor in self._tensors(name)])
+        controls = tuple([name for name in controls if name in self.messages or name not in self.arguments])
         return Node(message.name, message.op, inputs, self.attrs[message.name], controls, message.device)
 
-    def _tensors(self, name: str) -> list[Output]:
+    def _tensors(self, name: str) -> Sequence[Output]:
         match name.split(":"):
             case [source, *index] if source in self.arguments and (not index or index[0].isdecimal()):
-                group = [Output(node.name) for node in self.arguments[source]]
+                return [Output(node.name) for node in self._chosen(self.arguments[source], index, name)]
             case [source, output, *index] if source in self.messages:
-                if self.library.signature(self.messages[source].op) is None:
+                if (op := self.library.signature(self.messages[source].op)) is None:
                     return [Output(source)]  # An unknown op: the body can be inspected, but will not run.
-                group = [Output(source, port) for port in self._ports(source).get(output, ())]
-            case _:
-                group, index = [], ["0"]
+                ports = self._ports(source, op).get(output, ())
+                return [Output(source, port) for port in self._chosen(ports, index, name)]
+        raise self._no_tensor(name)
+
+    def _chosen(self, group: Sequence[T], index: list[str], name: str) -> Sequence[T]:
+        """A name that ends in no index means a whole list."""
         if not index:
             return group
         if index[0].isdecimal() and len(index[0]) < 10 and int(index[0]) < len(group):
             return [group[int(index[0])]]
-        raise InvalidArgumentError(f"in the function {self.signature.name!r}, {name!r} names no tensor")
+        raise self._no_tensor(name)
 
-    def _ports(self, name: str) -> dict[str, range]:
-        if name not in self.ports and (op := self.library.signature(self.messages[name].op)):
+    def _no_tensor(self, name: str) -> InvalidArgumentError:
+        return InvalidArgumentError(f"in the function {self.signature.name!r}, {name!r} names no tensor")
+
+    def _ports(self, name: str, op: OpDef) -> dict[str, range]:
+        if op.fixed_ports is not None:
+            return op.fixed_ports
+        if name not in self.ports:
             with Node(name, op.name).blamed():
                 self.ports[name] = spans(op.outputs, op.with_defaults(self.attrs[name]))
         return self.ports[name]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,16 +53,11 @@ class Node(Displayed):
 
     @property
     def predecessors(self) -> tuple[str, ...]:
-        return (*(tensor.node for tensor in self.inputs), *self.control_inputs)
+        return (*[tensor.node for tensor in self.inputs], *self.control_inputs)
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self) -> AbstractContextManager[None]:
         """Name this node in any OpError raised inside the block."""
-        try:
-            yield
-        except OpError as error:
-            self.blame(error)
-            raise
+        return _Blamed(self)
 
     def blame(self, error: OpError) -> None:
         if error.node is None:
@@ -74,9 +69,7 @@ class Node(Displayed):
     def from_proto(cls, message: proto.Message) -> Node:
         inputs, control_inputs = split_inputs(message)
         tensors = tuple(map(Output.parse, inputs))
-        return cls(
-            message.name, message.op, tensors, Attrs(message.attr), control_inputs, message.device, message
-        )
+        return cls(message.name, message.op, tensors, Attrs(message), control_inputs, message.device, message)
 
     def to_proto(self) -> proto.Message:
         message = proto.NodeDef()
@@ -101,7 +94,22 @@ class Node(Displayed):
             message.attr[name].CopyFrom(attr_values.encode(value, types.get(name)))
 
 
+class _Blamed(NamedTuple):
+    """Planning enters one for each node, and a generator would take four times as long."""
+
+    node: Node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OpError):
+            self.node.blame(error)
+
+
 def split_inputs(message: proto.Message) -> tuple[list[str], tuple[str, ...]]:
     """Return a NodeDef's data inputs, and the names of its control inputs."""
-    names = list(message.input)
-    return [name for name in names if name[:1] != "^"], tuple(name[1:] for name in names if name[:1] == "^")
+    names = message.input[:]
+    if "^" not in "".join(names):
+        return names, ()
+    return [name for name in names if name[:1] != "^"], tuple([name[1:] for name in names if name[:1] == "^"])

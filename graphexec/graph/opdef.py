@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -22,21 +23,32 @@ MAX_LIST_LENGTH = 1 << 16
 _PYTHON_TYPES: dict[str, Any] = {
     "string": str,
     "int": int,
-    "float": float | int,
+    "float": (float, int),
     "bool": bool,
     "type": np.dtype,
-    "shape": tuple | None,
 }
+_SIZE = (int, np.integer, NoneType)
 
 
 def _is_of_type(value: Any, attr_type: str) -> bool:
+    if attr_type in _PYTHON_TYPES:
+        return isinstance(value, _PYTHON_TYPES[attr_type])
+    if attr_type == "shape":
+        return value is None or (isinstance(value, tuple) and all(isinstance(size, _SIZE) for size in value))
     if attr_type in ("func", "tensor"):
         # Each is known by what it is not, since passes put whole functions and variants in their place.
         the_other = np.ndarray if attr_type == "func" else attr_values.FunctionRef
-        return not isinstance(value, (the_other, *_PYTHON_TYPES.values()))
-    if attr_type == "shape" and isinstance(value, tuple):
-        return all(isinstance(size, int | np.integer | None) for size in value)
-    return isinstance(value, _PYTHON_TYPES.get(attr_type, object))
+        return not isinstance(value, (the_other, tuple, NoneType, *_PYTHON_TYPES.values()))
+    if (item_type := attr_values.element_type(attr_type)) == attr_type:
+        return True  # A function may declare a type that we do not know.
+    return isinstance(value, tuple) and all(_is_of_type(item, item_type) for item in value)
+
+
+def _check_type(name: str, value: Any, attr_type: str) -> None:
+    if not _is_of_type(value, attr_type):
+        raise InvalidArgumentError(
+            f"the attr {name!r} must be of type {attr_type}, but is {reprlib.repr(value)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,18 @@ class ArgDef:
         if self.is_type_list:
             return tuple(checked_attr(attrs, self.type, "list(type)"))
         dtype = checked_attr(attrs, self.type, "type") if self.type in attrs else dtypes.from_name(self.type)
-        count = checked_attr(attrs, self.count_attr, "int") if self.count_attr else 1
+        return (dtype,) * self.count(attrs)
+
+    def count(self, attrs: Mapping[str, Any]) -> int:
+        """Return how many tensors it stands for."""
+        if self.is_type_list:
+            return len(self.dtypes(attrs))
+        count: int = checked_attr(attrs, self.count_attr, "int") if self.count_attr else 1
         if count > MAX_LIST_LENGTH:
             raise InvalidArgumentError(
                 f"{self.name!r} lists {count:,} tensors; the limit is {MAX_LIST_LENGTH:,}"
             )
-        return (dtype,) * count
+        return max(count, 0)
 
     @classmethod
     def from_proto(cls, arg: proto.Message) -> ArgDef:
@@ -79,20 +97,15 @@ class AttrDef:
     minimum: int | None = None  # of an int, or of a list's length
 
     def check(self, value: Any) -> None:
-        element_type = attr_values.element_type(self.type)
-        is_list = element_type != self.type
-        items = value if is_list and isinstance(value, tuple) else [value]
-        if (is_list and items is not value) or not all(_is_of_type(item, element_type) for item in items):
-            raise InvalidArgumentError(
-                f"the attr {self.name!r} must be of type {self.type}, but is {reprlib.repr(value)}"
-            )
-        size = len(value) if is_list else value if self.type == "int" else None
-        if self.minimum is not None and size is not None and size < self.minimum:
+        _check_type(self.name, value, self.type)
+        size = len(value) if isinstance(value, tuple) else value
+        if self.minimum is not None and isinstance(size, int) and size < self.minimum:
             raise InvalidArgumentError(
                 f"the attr {self.name!r} is {value}, below its minimum of {self.minimum}"
             )
-        for item in items if self.allowed and element_type in ("type", "string") else ():
-            if (name := dtypes.name_of(item) if element_type == "type" else item) not in self.allowed:
+        for item in attr_values.listed(value) if self.allowed else ():
+            name = dtypes.name_of(item) if isinstance(item, np.dtype) else item
+            if isinstance(name, str) and name not in self.allowed:
                 raise InvalidArgumentError(
                     f"the attr {self.name!r} is {name}, but must be one of {', '.join(self.allowed)}"
                 )
@@ -123,19 +136,34 @@ class OpDef:
     def defaults(self) -> dict[str, Any]:
         return {attr.name: attr.default for attr in self.attrs if attr.default is not REQUIRED}
 
+    @cached_property
+    def function_attrs(self) -> tuple[AttrDef, ...]:
+        return tuple(attr for attr in self.attrs if attr_values.element_type(attr.type) == "func")
+
+    @cached_property
+    def has_refs(self) -> bool:
+        return any(arg.is_ref for arg in self.inputs + self.outputs)
+
+    @cached_property
+    def fixed_ports(self) -> dict[str, range] | None:
+        """The position of each output, unless that depends on a node's attrs."""
+        return None if any(arg.is_list for arg in self.outputs) else spans(self.outputs, {})
+
     def with_defaults(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return `attrs` over the defaults, having seen that none is missing. Decodes nothing."""
         for attr in self.attrs:
             if attr.default is REQUIRED and attr.name not in attrs:
-                raise InvalidArgumentError(f"the attr {attr.name!r} ({attr.type}) is missing")
+                raise _missing(attr.name, attr.type)
         return ChainMap(attrs, self.defaults)  # type: ignore[arg-type]
 
     def checked_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the value of each attr that the op declares, having seen that it is allowed."""
-        complete = self.with_defaults(attrs)
-        values = {attr.name: complete[attr.name] for attr in self.attrs}
+        values = {}
         for attr in self.attrs:
-            attr.check(values[attr.name])
+            if (value := attrs.get(attr.name, attr.default)) is REQUIRED:
+                raise _missing(attr.name, attr.type)
+            attr.check(value)
+            values[attr.name] = value
         return values
 
     @classmethod
@@ -152,18 +180,22 @@ class OpDef:
 
 def checked_attr(attrs: Mapping[str, Any], name: str, attr_type: str) -> Any:
     """Return one attr, having seen that it is of this type, for those who read it before planning does."""
-    if name not in attrs:
-        raise InvalidArgumentError(f"the attr {reprlib.repr(name)} ({attr_type}) is missing")
-    AttrDef(name, attr_type).check(attrs[name])
-    return attrs[name]
+    if (value := attrs.get(name, REQUIRED)) is REQUIRED:
+        raise _missing(name, attr_type)
+    _check_type(name, value, attr_type)
+    return value
+
+
+def _missing(name: str, attr_type: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the attr {name!r:.100} ({attr_type}) is missing")
 
 
 def flat_dtypes(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> tuple[DType, ...]:
     """Return the dtype of each tensor that these arguments stand for."""
-    return tuple(dtype for arg in args for dtype in arg.dtypes(attrs))
+    return tuple([dtype for arg in args for dtype in arg.dtypes(attrs)])
 
 
 def spans(args: tuple[ArgDef, ...], attrs: Mapping[str, Any]) -> dict[str, range]:
     """Return, for each argument, the positions of its tensors."""
     end = 0
-    return {arg.name: range(end, end := end + len(arg.dtypes(attrs))) for arg in args}
+    return {arg.name: range(end, end := end + arg.count(attrs)) for arg in args}

@@ -40,10 +40,9 @@ def from_proto(message: proto.Message) -> Array:
     if dtypes.is_opaque(dtype):
         raise UnimplementedError(f"a constant of type {dtypes.name_of(dtype)} cannot be decoded")
     dtype = dtypes.storage(dtype)
-    shape = tuple(dim.size for dim in message.tensor_shape.dim)
-    if len(shape) > _MAX_RANK or (
-        math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize and 0 in shape
-    ):
+    shape = tuple([dim.size for dim in message.tensor_shape.dim])
+    is_vast_and_empty = 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize
+    if len(shape) > _MAX_RANK or is_vast_and_empty:
         raise InvalidArgumentError(f"no array can have the shape {reprlib.repr(list(shape))}")
     check_size(shape, dtype)
     size = math.prod(shape)
@@ -51,7 +50,7 @@ def from_proto(message: proto.Message) -> Array:
         flat = _unpack_strings(content, size) if dtype.kind == "O" else _unpack_numbers(content, size, dtype)
     else:
         flat = _repeat_last(_listed_elements(message, dtype)[:size], size)
-    flat.flags.writeable = False
+    flat.setflags(write=False)
     return flat.reshape(shape)
 
 
@@ -73,14 +72,14 @@ def handle_from_proto(message: proto.Message) -> proto.Message:
 
 
 def _listed_elements(message: proto.Message, dtype: DType) -> Array:
-    if dtype == dtypes.STRING:
-        return np.array(list(message.string_val), object)
+    if dtype.kind == "O":
+        return np.array(message.string_val[:], object)
     if message.float8_val and dtype.itemsize <= 2:
         return np.frombuffer(message.float8_val, np.uint8).astype(f"u{dtype.itemsize}").view(dtype)
-    if dtype.name not in _LISTS:
-        return np.array(list(message.int_val), np.int32).astype(dtype)
-    field, entry_type = _LISTS[dtype.name]
-    entries = np.array(list(getattr(message, field)), "int32" if field == "half_val" else entry_type)
+    if (name := dtypes.name_of(dtype)) not in _LISTS:
+        return np.array(message.int_val[:], np.int32).astype(dtype)
+    field, entry_type = _LISTS[name]
+    entries = np.array(getattr(message, field)[:], "int32" if field == "half_val" else entry_type)
     if dtype.kind == "c" and len(entries) % 2:
         raise InvalidArgumentError("a complex constant has a real part with no imaginary part")
     return entries.astype(entry_type, copy=False).view(dtype)

@@ -11,9 +11,10 @@ from typing import Any
 
 from graphexec.compiler import partition
 from graphexec.compiler.allowance import Allowance
+from graphexec.compiler.binding import Binder
 from graphexec.compiler.nesting import Nested
 from graphexec.compiler.passes import compile_function
-from graphexec.compiler.program import Binder, Program
+from graphexec.compiler.program import Program
 from graphexec.compiler.python_calls import bind_python_calls
 from graphexec.compiler.python_source import Generated, generate_chain
 from graphexec.compiler.support import refuse_missing_ops
@@ -127,13 +128,15 @@ class Planner:
         with self.lock, limit_memory(self.host.options.memory_limit):
             # Work on a copy, so that a failure leaves no half-made plan behind.
             plans = {} if watch else dict(self._functions)
-            self._allowance = Allowance.for_nodes(len(step.nodes) + len(self.graph.library.ops()))
+            self._allowance = Allowance.for_nodes(len(step.nodes) + self.graph.library.node_count)
+            self._kinds: dict[Any, Any] = {}
             self._depth = 0
             try:
                 plan = self._plan(step, plans, watch)
             except RecursionError:
                 raise ResourceExhaustedError("the graph is nested too deeply to plan") from None
             finally:
+                self._kinds = {}
                 # A TF1 loop or branch becomes a new function in each step's plan, and must go when that does.
                 for function in [each for each in plans if each is step or isinstance(each, Nested)]:
                     del plans[function]
@@ -154,6 +157,7 @@ class Planner:
                 self._kernels[function.name and function],
                 self.graph.producer,
                 self._allowance,
+                self._kinds,
             )
             self._depth += 1
             program = self._compile(function, binder, watch)
