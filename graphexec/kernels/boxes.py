@@ -1,4 +1,9 @@
-"""Bounding boxes: non-maximum suppression, and drawing."""
+"""Bounding boxes: non-maximum suppression, and drawing.
+
+Suppression takes the best box, lowers the scores of those that it overlaps, and repeats. Written just so, it
+is a loop over fixed shapes, which becomes machine code. On NumPy, where a turn is dear, the plain kind
+settles a shortlist of boxes at a time instead.
+"""
 
 from __future__ import annotations
 
@@ -10,82 +15,124 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor, pad, static, zeros
+from graphexec.framework.primitives import (
+    State,
+    Tensor,
+    backend,
+    loop,
+    pad,
+    put,
+    require,
+    static,
+    take,
+    zeros,
+)
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import check_rank, check_shape
 
-# How much some boxes overlap some others. Both are given by index or slice, and broadcast.
-Similarity = Callable[[Tensor, Tensor], Tensor]
+# From some scores, and how much their boxes overlap the one just chosen, to their next scores.
+Lowering = Callable[[Tensor, Tensor], Tensor]
 
+_OUT = -np.inf  # The score of a box that can no longer be chosen.
 _SHORTLIST = 128
+_MOST_TRACED = 8192  # With more boxes than this, shortlists beat even a compiled pass for each choice.
 # In halves of red, green and blue: yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.
 _PALETTE = ("220", "002", "200", "020", "101", "110", "100", "001", "022", "202")
 
 
-def _intersection_over_union(boxes: Tensor) -> Similarity:
-    """A box is any two opposite corners. One without area overlaps nothing."""
-    corners = np.asarray(boxes).astype(np.float32).T
-    top, left = np.minimum(corners[:2], corners[2:], order="C")
-    bottom, right = np.maximum(corners[:2], corners[2:], order="C")
-    areas = (bottom - top) * (right - left)
-
-    def similarity(a: Tensor, b: Tensor) -> Tensor:
-        height = np.maximum(np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b]), 0)
-        shared = height * (np.minimum(right[a], right[b]) - np.maximum(left[a], left[b]))
-        return np.fmax(np.maximum(shared, 0) / (areas[a] + areas[b] - shared), 0).astype(
-            boxes.dtype, copy=False
-        )
-
-    return similarity
+def _measured(boxes: Tensor) -> Tensor:
+    """Turn [..., boxes, 4], any two opposite corners, into rows of top, left, bottom, right and area."""
+    y1, x1, y2, x2 = np.moveaxis(boxes.astype(np.float32, copy=False), -1, 0)
+    top, left, bottom, right = np.minimum(y1, y2), np.minimum(x1, x2), np.maximum(y1, y2), np.maximum(x1, x2)
+    return np.stack([top, left, bottom, right, (bottom - top) * (right - left)], -2)
 
 
-def _suppress(similarity: Similarity, scores: Tensor, most: int, overlap: float, floor: float) -> Tensor:
-    """Return the best boxes that overlap no better one. Most are never reached, so go by shortlists."""
-    waiting = np.flatnonzero(scores > floor)
-    waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
+def _overlap(a: Tensor, b: Tensor) -> Tensor:
+    """Return the intersection over the union of measured boxes. One without area overlaps nothing."""
+    height = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    shared = height * np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    return np.fmax(shared / (a[4] + b[4] - shared), 0)
+
+
+def _above(floor: Tensor, scores: Tensor) -> Tensor:
+    return np.where(scores > floor, scores, _OUT)
+
+
+def _removing(limit: Tensor) -> Lowering:
+    return lambda scores, overlaps: np.where(overlaps > limit, _OUT, scores)
+
+
+def _fading(sigma: float, floor: Tensor) -> Lowering:
+    return lambda scores, overlaps: _above(floor, scores * np.exp(-0.5 / sigma * np.square(overlaps)))
+
+
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    """`take`, for an index that is known to be in range."""
+    return x[index] if backend.get() is None else take(x, index)
+
+
+def _put(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
+    """`put`, for an array that is ours alone, which NumPy therefore need not copy."""
+    if backend.get() is not None:
+        return put(x, index, row)
+    x[index] = row
+    return x
+
+
+def _take_best(measured: Tensor, scores: Tensor, best: Tensor, lower: Lowering) -> tuple[Tensor, Tensor]:
+    """Return the first box that has the best score, and the scores once it has been chosen."""
+    box = np.argmax(scores == best, 0)
+    overlaps = _overlap(measured, _take(measured.T, box)).astype(scores.dtype, copy=False)
+    return box, _put(lower(scores, overlaps), box, scores.dtype.type(_OUT))
+
+
+def _one_by_one(boxes: Tensor, scores: Tensor, most: int, lower: Lowering) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the chosen boxes and their scores, both followed by zeros, and their number."""
+    measured, room = _measured(boxes), min(most, len(scores))
+
+    def turn(count: Tensor, best: Tensor, scores: Tensor, chosen: Tensor, final: Tensor) -> State:
+        box, scores = _take_best(measured, scores, best, lower)
+        return count + 1, scores.max(), scores, _put(chosen, count, box), _put(final, count, best)
+
+    count, chosen, final = np.int32(0), np.zeros(room, np.int32), np.zeros(room, scores.dtype)
+    if room:
+        start = count, scores.max(), scores, chosen, final
+        count, _, _, chosen, final = loop(lambda count, best, *_: (count < room) & (best > _OUT), turn, start)
+    return chosen, final, count
+
+
+def _by_shortlists(
+    clash: Callable[[Tensor, Tensor], Tensor], scores: Tensor, most: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `_one_by_one`, where a box that clashes with a better one is removed. Most are never reached."""
+    waiting = np.argsort(-scores, kind="stable")
     chosen = waiting[:0]
     while len(waiting) and len(chosen) < most:
         poll()
         size = _SHORTLIST if len(chosen) else min(most + most // 2, _SHORTLIST)
         shortlist, waiting = waiting[:size], waiting[size:]
         if len(chosen):
-            shortlist = shortlist[~(similarity(shortlist, chosen[:, None]) > overlap).any(0)]
-        clashes = np.triu(similarity(shortlist, shortlist[:, None]) > overlap, 1)
+            shortlist = shortlist[~clash(shortlist, chosen[:, None]).any(0)]
+        clashes = np.triu(clash(shortlist, shortlist[:, None]), 1)
         kept = np.ones(len(shortlist), bool)
         for box in np.flatnonzero(clashes.any(1)):
             if kept[box]:
                 kept[clashes[box]] = False
-        chosen = np.concatenate([chosen, shortlist[kept]])
-    return chosen[:most].astype(np.int32)
+        chosen = np.concatenate([chosen, shortlist[kept]])[:most]
+    return chosen, scores[chosen], np.int32(len(chosen))
 
 
-def _suppress_softly(
-    boxes: Tensor, scores: Tensor, most: int, sigma: float, floor: float
-) -> tuple[Tensor, Tensor]:
-    """Each chosen box lowers the scores of those it overlaps, and removes none."""
-    likely = np.flatnonzero(scores > floor)
-    similarity, scores = _intersection_over_union(boxes[likely]), scores[likely]
-    chosen, final = [], []
-    for _ in range(min(most, len(likely))):
-        poll()
-        if not scores[box := scores.argmax()] > floor:
-            break
-        chosen.append(likely[box])
-        final.append(scores[box])
-        scores *= np.exp(-0.5 / sigma * np.square(similarity(slice(None), box)))
-        scores[box] = scores[np.isnan(scores)] = -np.inf
-    return np.array(chosen, np.int32), np.array(final, scores.dtype)
-
-
-def _setting(x: Tensor, name: str, low: float = -np.inf, high: float = np.inf) -> Any:
+def _setting(x: Tensor, name: str, low: float = -np.inf, high: float = np.inf) -> Tensor:
     check_rank(x, 0, name)
-    if (value := static(x)) < low or value > high:
-        raise InvalidArgumentError(f"{name} must be in [{low}, {high}], but is {value}")
-    return value
+    require(~((x < low) | (x > high)), lambda: f"{name} must be in [{low}, {high}], but is {x}")
+    return x
 
 
-_count = partial(_setting, name="max_output_size", low=0)
+def _count(x: Tensor, name: str = "max_output_size", low: int = 0) -> Any:
+    return static(_setting(x, name, low))
+
+
 _iou = partial(_setting, name="iou_threshold", low=0, high=1)
 _floor = partial(_setting, name="score_threshold")
 
@@ -101,15 +148,29 @@ def non_max_suppression_v5(
     *,
     pad_to_max_output_size: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """With a sigma, each chosen box fades the scores of those it overlaps, and removes none."""
     check_rank(scores, 1, "the scores")
     check_shape(boxes, (len(scores), 4), "the boxes")
-    most, overlap, floor = _count(max_output_size), _iou(iou_threshold), _floor(score_threshold)
-    if sigma := _setting(soft_nms_sigma, "soft_nms_sigma", low=0):
-        chosen, final = _suppress_softly(boxes, scores, most, sigma, floor)
+    most, sigma = _count(max_output_size), static(_setting(soft_nms_sigma, "soft_nms_sigma", low=0))
+    limit, floor = _iou(iou_threshold).astype(scores.dtype), _floor(score_threshold).astype(scores.dtype)
+    lower = _fading(sigma, floor) if sigma else _removing(limit)
+    if backend.get() is not None and (sigma or len(scores) <= _MOST_TRACED):
+        chosen, final, count = _one_by_one(boxes, _above(floor, scores), most, lower)
     else:
-        final = scores[chosen := _suppress(_intersection_over_union(boxes), scores, most, overlap, floor)]
-    padding = [(0, (most - len(chosen)) * pad_to_max_output_size)]
-    return pad(chosen, padding), pad(final, padding), np.int32(len(chosen))
+        likely = np.flatnonzero(np.asarray(scores) > floor)
+        boxes, scores = boxes.take(likely, 0), scores[likely]
+        if sigma:
+            chosen, final, count = _one_by_one(boxes, scores, most, lower)
+        else:
+            chosen, final, count = _by_shortlists(partial(_clash, _measured(boxes), limit), scores, most)
+        chosen, final = likely[chosen[:count]].astype(np.int32), final[:count]
+    if pad_to_max_output_size:
+        return pad(chosen, [(0, most - len(chosen))]), pad(final, [(0, most - len(final))]), count
+    return chosen[: static(count)], final[: static(count)], count
+
+
+def _clash(measured: Tensor, limit: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return _overlap(measured.take(a, 1), measured.take(b, 1)).astype(limit.dtype, copy=False) > limit
 
 
 @kernel("NonMaxSuppressionV4")
@@ -133,7 +194,7 @@ def non_max_suppression(*inputs: Tensor, iou_threshold: float) -> Tensor:
     return non_max_suppression_v2(*inputs, np.float32(iou_threshold))
 
 
-@kernel("NonMaxSuppressionWithOverlaps")
+@kernel("NonMaxSuppressionWithOverlaps", traceable=False)
 def non_max_suppression_with_overlaps(
     overlaps: Tensor,
     scores: Tensor,
@@ -143,12 +204,10 @@ def non_max_suppression_with_overlaps(
 ) -> Tensor:
     check_rank(scores, 1, "the scores")
     check_shape(overlaps, (len(scores), len(scores)), "the overlaps")
-    settings = (
-        _count(max_output_size),
-        _setting(overlap_threshold, "overlap_threshold"),
-        _floor(score_threshold),
-    )
-    return _suppress(lambda a, b: np.asarray(overlaps)[a, b], np.asarray(scores), *settings)
+    most, limit = _count(max_output_size), _setting(overlap_threshold, "overlap_threshold")
+    likely = np.flatnonzero(scores > _floor(score_threshold))
+    chosen, _, _ = _by_shortlists(lambda a, b: overlaps[likely[a], likely[b]] > limit, scores[likely], most)
+    return likely[chosen].astype(np.int32)
 
 
 @kernel("CombinedNonMaxSuppression")
@@ -168,34 +227,47 @@ def combined_non_max_suppression(
     images, count, classes = scores.shape
     if boxes.shape not in ((images, count, 1, 4), (images, count, classes, 4)):
         raise InvalidArgumentError(f"boxes of {describe(boxes)} do not suit scores of {describe(scores)}")
-    most = _setting(max_output_size_per_class, "max_output_size_per_class", low=1)
-    total = _setting(max_total_size, "max_total_size", low=1)
-    settings = min(most, total), total, _iou(iou_threshold), _floor(score_threshold)
-    found = zeros((images, min(total, most * classes) if pad_per_class else total, 6), scores.dtype)
-    counts = np.zeros(images, np.int32)
-    for image in range(images):
-        best = _detections(np.asarray(boxes[image]), np.asarray(scores[image]), *settings)
-        found[image, : len(best)], counts[image] = best, len(best)
-    return (
-        np.clip(found[..., :4], 0, 1) if clip_boxes else found[..., :4],
-        found[..., 4],
-        found[..., 5],
-        counts,
+    most = _count(max_output_size_per_class, "max_output_size_per_class", low=1)
+    total = _count(max_total_size, "max_total_size", low=1)
+    lower, floor = _removing(_iou(iou_threshold)), _floor(score_threshold)
+    total = min(total, most * classes) if pad_per_class else total
+
+    def turn(image: Tensor, found: Tensor, counts: Tensor) -> State:
+        by_class = _take(boxes, image).swapaxes(0, 1), _above(floor, _take(scores, image).T.copy())
+        rows, number = _detections(*by_class, most, total, lower)
+        return image + 1, _put(found, image, rows), _put(counts, image, number)
+
+    found, counts = zeros((images, total, 6), scores.dtype), np.zeros(images, np.int32)
+    if scores.size:
+        _, found, counts = loop(lambda image, *_: image < images, turn, (np.int32(0), found, counts))
+    corners = found[..., :4]
+    return np.clip(corners, 0, 1) if clip_boxes else corners, found[..., 4], found[..., 5], counts
+
+
+def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, lower: Lowering) -> State:
+    """Return rows of corners, score and class, best first and followed by zeros, and their number.
+
+    Each turn takes the best box of any class, so only those that are returned are ever chosen.
+    """
+    measured = _measured(boxes)
+
+    def turn(count: Tensor, bests: Tensor, scores: Tensor, taken: Tensor, rows: Tensor) -> State:
+        label = np.argmax(bests, 0)
+        best, place, number = _take(bests, label), label % len(boxes), _take(taken, label) + 1
+        box, rest = _take_best(_take(measured, place), _take(scores, label), best, lower)
+        row = np.concatenate([_take(_take(boxes, place), box), best[None], label.astype(best.dtype)[None]])
+        bests = _put(bests, label, np.where(number < most, rest.max(), _OUT))
+        return count + 1, bests, _put(scores, label, rest), _put(taken, label, number), _put(rows, count, row)
+
+    start = (
+        np.int32(0),
+        scores.max(1),
+        scores,
+        np.zeros(len(scores), np.int32),
+        zeros((total, 6), scores.dtype),
     )
-
-
-def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, overlap: float, floor: float) -> Tensor:
-    """Return a row of corners, score and class for each of the best boxes that survive, in order."""
-    best = np.zeros((0, 6), scores.dtype)
-    for label in np.flatnonzero((scores > floor).any(0)):
-        if len(likely := np.flatnonzero(scores[:, label] > floor)):
-            corners, values = boxes[likely, label % boxes.shape[1]], scores[likely, label]
-            chosen = _suppress(_intersection_over_union(corners), values, most, overlap, floor)
-            rows = np.column_stack([corners[chosen], values[chosen], np.full(len(chosen), label)])
-            best = np.concatenate([best, rows])
-            best = best[np.argsort(-best[:, 4], kind="stable")[:total]]
-            floor = best[-1, 4] if len(best) == total else floor  # Later classes must beat the last.
-    return best
+    count, *_, rows = loop(lambda count, bests, *_: (count < total) & (bests.max() > _OUT), turn, start)
+    return rows, count
 
 
 def _colours(given: Tensor, depth: int) -> Tensor:
