@@ -101,7 +101,7 @@ def encode_wav(audio: Tensor, sample_rate: Tensor) -> Tensor:
     return np.array(_RIFF.pack(b"RIFF", 4 + len(chunks), b"WAVE") + chunks, object)
 
 
-@kernel("AudioSpectrogram")
+@kernel("AudioSpectrogram", traceable=False)
 def audio_spectrogram(audio: Tensor, *, window_size: int, stride: int, magnitude_squared: bool) -> Tensor:
     """Turn [samples, channels] into [channels, frames, frequencies], under a periodic Hann window."""
     check_rank(audio, 2, "the audio")
@@ -113,8 +113,11 @@ def audio_spectrogram(audio: Tensor, *, window_size: int, stride: int, magnitude
     frames = windows(audio.T[..., None], [window_size], [stride], [1])[..., 0]
     check_size((max(frames.shape[0] * frames.shape[1], 1), fft_length), _FLOAT64)
     hann = 0.5 - 0.5 * np.cos(2 * np.pi / window_size * np.arange(window_size))
-    spectrum = np.fft.rfft(frames * hann, fft_length)
-    power = (np.square(spectrum.real) + np.square(spectrum.imag)).astype(np.float32)
+    padded = np.zeros((*frames.shape[:2], fft_length))  # NumPy transforms whole rows several at a time.
+    np.multiply(frames, hann, out=padded[..., :window_size])
+    squares = np.fft.rfft(padded).view(_FLOAT64)
+    np.square(squares, out=squares)
+    power = (squares[..., ::2] + squares[..., 1::2]).astype(np.float32)
     return power if magnitude_squared else np.sqrt(power)
 
 
@@ -139,10 +142,10 @@ def mfcc(
     hertz_per_bin = rate / 2 / (bins - 1)
     if high / hertz_per_bin >= bins:  # TensorFlow gives zeros where the spectrum stops short of the limit.
         return zeros(shape, spectrogram.dtype)
-    used = np.arange(int(1.5 + low / hertz_per_bin), int(high / hertz_per_bin) + 1)
-    filters = _mel_filters(used * hertz_per_bin, low, high, filterbank_channel_count)
+    used = slice(int(1.5 + low / hertz_per_bin), int(high / hertz_per_bin) + 1)
+    filters = _mel_filters(np.arange(bins)[used] * hertz_per_bin, low, high, filterbank_channel_count)
     check_size((*shape[:2], filterbank_channel_count), _FLOAT64)
-    energies = np.sqrt(spectrogram[..., used], dtype=np.float64) @ filters
+    energies = np.sqrt(spectrogram[..., used].astype(_FLOAT64)) @ filters
     return (np.log(np.maximum(energies, 1e-12)) @ cosines).astype(np.float32)
 
 

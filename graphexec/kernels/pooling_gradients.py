@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphexec.framework.primitives import Shape, Tensor, check_indices, take, widened, zeros
+from graphexec.framework.current import poll
+from graphexec.framework.primitives import Shape, Tensor, check_indices, pad, take, widened, zeros
 from graphexec.framework.registry import kernel
 from graphexec.kernels.pooling import (
     as_attr,
@@ -38,9 +39,27 @@ def avg_pool_grad(
         return in_format(zeros(shape, gradients.dtype), data_format)
     sliding = pooling_window(shape, ksize, strides, padding, data_format)
     _check_pooled(dy, shape, sliding, "the gradients")
-    share = dy / window_counts(shape[1:-1], sliding, dy.dtype)
-    dx = sliding.spread(lambda _: share, shape, dy.dtype)
+    if not dy.size:
+        return in_format(zeros(shape, gradients.dtype), data_format)
+    dx = dy / window_counts(shape[1:-1], sliding, dy.dtype)
+    for axis in reversed(range(1, dx.ndim - 1)):
+        dx = _sum_of_covering(dx, axis, shape[axis], sliding)
     return in_format(dx.astype(gradients.dtype, copy=False), data_format)
+
+
+def _sum_of_covering(shares: Tensor, axis: int, length: int, sliding: Sliding) -> Tensor:
+    """Along one axis, give each pixel the sum of the shares of the windows that cover it."""
+    size, stride, count = sliding.sizes[axis - 1], sliding.strides[axis - 1], shares.shape[axis]
+    pixels = np.arange(length) + sliding.padding[axis - 1][0]
+    first, last = np.maximum((pixels - size) // stride + 1, 0), np.minimum(pixels // stride, count - 1)
+    most = int((last - first).max()) + 1
+    if (last - first).min() + 1 < most:  # A pixel with fewer windows than that takes zeros from beyond them.
+        shares = pad(shares, [(0, int(each == axis)) for each in range(shares.ndim)])
+    total = take(shares, np.where(first <= last, first, count), axis)
+    for later in range(1, most):
+        poll()
+        total = total + take(shares, np.where(first + later <= last, first + later, count), axis)
+    return total
 
 
 def _to_winner(x: Tensor, y: Tensor, dy: Tensor, sliding: Sliding) -> Tensor:
