@@ -16,15 +16,26 @@ from graphexec.compose.variable import Variable
 from graphexec.formats.checkpoints import load_checkpoint
 from graphexec.formats.example import example
 from graphexec.formats.load import load
-from graphexec.framework.current import Effect
+from graphexec.framework import handles
+from graphexec.framework.current import Effect, poll
 from graphexec.framework.handles import ResourceHandle
+from graphexec.framework.memory import track_memory
 from graphexec.framework.op_kernel import AsyncOpKernel, NodeContext, OpKernel, OpKernelContext
-from graphexec.framework.registry import register_kernel
+from graphexec.framework.registry import (
+    find_kernel,
+    kernels_for,
+    register_kernel,
+    registered_ops,
+    supported_devices,
+)
 from graphexec.framework.resources import Resource, ResourceMgr, ScopedStepContainer
+from graphexec.framework.variable import Variable as VariableResource
 from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.graph.node import Node
 from graphexec.graph.op_table import register_op
-from graphexec.runtime.call import BoundStep
+from graphexec.kernels.variables import updating
+from graphexec.runtime.batching import Batched
+from graphexec.runtime.call import BoundStep, Runnable
 from graphexec.runtime.composites import RaggedValue, SparseValue
 from graphexec.runtime.events import Event, Stream, emit, emit_sync
 from graphexec.runtime.saved_function import SavedFunction
@@ -35,10 +46,17 @@ from graphexec.views import ipython as _ipython
 if TYPE_CHECKING:
     from graphexec import cluster as cluster
     from graphexec.analysis import (
+        Change,
+        Cost,
         Diff,
+        Divergence,
+        NodeReport,
         NonFinite,
         Observation,
         Profile,
+        Span,
+        Summary,
+        Trial,
         afirst_nonfinite,
         aobserve,
         aprofile,
@@ -57,14 +75,19 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncOpKernel",
+    "Batched",
     "BoundStep",
+    "Change",
     "Composed",
+    "Cost",
     "Diff",
+    "Divergence",
     "Effect",
     "Event",
     "Graph",
     "Node",
     "NodeContext",
+    "NodeReport",
     "NonFinite",
     "Observation",
     "OpKernel",
@@ -74,15 +97,20 @@ __all__ = [
     "Resource",
     "ResourceHandle",
     "ResourceMgr",
+    "Runnable",
     "SavedFunction",
     "ScopedStepContainer",
     "Session",
     "Signature",
+    "Span",
     "SparseValue",
     "Stream",
+    "Summary",
     "TensorSpec",
     "TraceError",
+    "Trial",
     "Variable",
+    "VariableResource",
     "afirst_nonfinite",
     "after",
     "aobserve",
@@ -98,24 +126,32 @@ __all__ = [
     "example",
     "explore",
     "extract",
+    "find_kernel",
     "first_nonfinite",
     "for_loop",
     "freeze",
     "function",
+    "handles",
+    "kernels_for",
     "load",
     "load_checkpoint",
     "map",
     "observe",
     "op",
     "ops",
+    "poll",
     "profile",
     "progress",
     "register_kernel",
     "register_op",
+    "registered_ops",
     "resource",
     "scan",
+    "supported_devices",
     "tensor",
+    "track_memory",
     "try_out",
+    "updating",
     "while_loop",
 ]
 
