@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import reprlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -76,7 +78,7 @@ def constant_array(value: Any, dtype: DType | None = None) -> Any:
 
 
 def refuse_coroutines(value: Any) -> None:
-    coroutines, _ = nests.split(value, inspect.iscoroutine)
+    coroutines = list(filter(inspect.iscoroutine, nests.walk(value)))
     for coroutine in coroutines:
         coroutine.close()
     if coroutines:
@@ -98,7 +100,20 @@ def as_object(value: Any, fresh: bool = False) -> Any:
 
 
 def split(value: Any, fresh: bool) -> tuple[list[Any], nests.Build]:
+    for each in filter(gc.is_tracked, nests.walk(value)):
+        _refuse_hidden(each)
     return nests.split(value, lambda each: isinstance(each, Tensor | PyObject), fresh)
+
+
+def _refuse_hidden(value: Any) -> None:
+    """An object that cannot be taken apart would reach the user with a stand-in still inside it."""
+    if isinstance(value, Traced | FunctionType | ModuleType | type) or nests.children(value) is not None:
+        return
+    if nests.holds(gc.get_referents(value), is_traced):
+        raise mistake(
+            f"A {type(value).__name__} holds a traced value, which the graph cannot fill in.",
+            "Use a list, a tuple, a dict or a dataclass, or make it inside a @gx.op.",
+        )
 
 
 def python_constant(name: str, value: Any, dtype: DType = VARIANT) -> Any:
@@ -171,7 +186,7 @@ def after(*values: Any) -> Iterator[None]:
 
     So `with gx.after(save(record)): notify(user)` orders two effects that share no data.
     """
-    scope, (leaves, _) = current(), nests.split(values, is_traced)
+    scope, leaves = current(), list(filter(is_traced, nests.walk(values)))
     if not leaves:
         raise mistake("gx.after was given nothing to wait for.", "Pass it what the earlier op returned.")
     outer = scope.waits_for

@@ -111,6 +111,11 @@ class Composed(Runnable, Displayed, Generic[P]):
                 f"{self._name} is an `async def`, but a gx.function is traced, not awaited.",
                 "Write `def`, drop each `await`, and put @gx.op on the async functions that it calls.",
             )
+        if inspect.isgeneratorfunction(python) or inspect.isasyncgenfunction(python):
+            raise mistake(
+                f"{self._name} yields, but a gx.function returns once.",
+                "Call gx.emit in an op, and read what it sends with .stream(...).",
+            )
         functools.update_wrapper(self, python, updated=())
         self._signature = inspect.signature(python)
         kinds = [parameter.kind for parameter in self._signature.parameters.values()]

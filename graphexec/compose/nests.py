@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 Build: TypeAlias = Callable[[Iterator[Any]], Any]
 
+_ATOMS = {int, float, bool, str, bytes, type(None)}
+
 
 def children(value: Any) -> dict[Any, Any] | None:
     """Return what a container holds, by key, position or field. Return None for anything else."""
@@ -38,16 +40,19 @@ def maker(like: Any) -> Callable[[Sequence[Any]], Any]:
     return make
 
 
-def holds(value: Any, test: Callable[[Any], bool]) -> bool:
-    """Say whether the value, or anything inside it, passes the test."""
+def walk(value: Any) -> Iterator[Any]:
+    """Yield the value and everything inside it. It may hold itself."""
     pending, seen = [value], set()
     for each in pending:
-        if test(each):
-            return True
-        if id(each) not in seen:
+        yield each
+        if type(each) not in _ATOMS and id(each) not in seen:
             seen.add(id(each))
             pending += (children(each) or {}).values()
-    return False
+
+
+def holds(value: Any, test: Callable[[Any], bool]) -> bool:
+    """Say whether the value, or anything inside it, passes the test."""
+    return any(map(test, walk(value)))
 
 
 def split(value: Any, is_leaf: Callable[[Any], bool], fresh: bool = False) -> tuple[list[Any], Build]:

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from typing import Any, ParamSpec, TypedDict, Unpack, overload
 
 from graphexec.compose.build import python_call
@@ -93,9 +94,14 @@ class _Policy:
             raise InvalidArgumentError(
                 f"gx.op takes a function, not {self.function!r}; options go by keyword"
             )
-        for name in ("retries", "backoff", "timeout"):
-            if (value := getattr(self, name)) is not None and not value >= 0:
-                raise InvalidArgumentError(f"{name} cannot be negative, but is {value!r}")
+        timeout = 0 if self.timeout is None else self.timeout
+        for name, value, kind, noun in (
+            ("retries", self.retries, Integral, "an integer"),
+            ("backoff", self.backoff, Real, "a number"),
+            ("timeout", timeout, Real, "a number"),
+        ):
+            if not (isinstance(value, kind) and value >= 0):
+                raise InvalidArgumentError(f"{name} is {noun} and cannot be negative, but is {value!r}")
         check_concurrency(self.concurrency)
         check_exceptions(self.retry_on)
         self.slots = None if self.concurrency is None else Slots(self.concurrency)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from graphexec.compose.build import as_tensor, at_the_users_line, constant_array, located
 from graphexec.compose.mistakes import mistake
 from graphexec.compose.scope import Effects, current
-from graphexec.compose.values import PyObject, Tensor, Traced, dtype_of, is_tensor
+from graphexec.compose.values import PyObject, Tensor, Traced, describe_dtype, dtype_of, is_tensor
 from graphexec.errors import did_you_mean
 from graphexec.graph import dtypes
 from graphexec.graph.attrs import element_type
@@ -70,7 +72,10 @@ def _attr(op: OpDef, name: str, value: Any) -> Any:
     if name not in types:
         raise mistake(f"{op.name} has no attr {name!r}.{did_you_mean(name, types)}")
     kind = element_type(types[name])
-    return _attr_value(kind, value) if kind == types[name] else tuple(_attr_value(kind, x) for x in value)
+    is_list = kind != types[name]
+    if (is_list or (kind == "shape" and value is not None)) and not isinstance(value, Iterable):
+        raise mistake(f"The attr {name!r} of {op.name} takes a list, not {value!r}.")
+    return tuple(_attr_value(kind, x) for x in value) if is_list else _attr_value(kind, value)
 
 
 def _attr_value(kind: str, value: Any) -> Any:
@@ -89,12 +94,22 @@ def _attr_value(kind: str, value: Any) -> Any:
 
 
 def _infer_types(op: OpDef, groups: Mapping[str, list[Any]], attrs: dict[str, Any]) -> None:
-    """A traced tensor has the first say in a type attr, then a NumPy value."""
+    """A traced tensor has the first say in a type attr, then a NumPy value, then a Python float."""
     declared = {attr.name for attr in op.attrs}
     typed = [(arg.type, value) for arg in op.inputs if not arg.is_type_list for value in groups[arg.name]]
     for name, value in sorted(typed, key=lambda pair: not isinstance(pair[1], Tensor)):
         if name in declared and is_tensor(value):
             attrs.setdefault(name, dtype_of(value))
+    for name, value in typed:
+        if name in declared and (isinstance(value, float) or dtype_of(value).kind == "f"):
+            dtype = attrs.setdefault(name, np.dtype(np.float32))
+            if dtype.kind in "iu" and not isinstance(
+                value, Traced
+            ):  # As in `pixels * 2.0`, which would wrap.
+                raise mistake(
+                    f"{op.name} got a float beside {describe_dtype(dtype)}, but tensors are never promoted.",
+                    "Cast the tensor with .astype('float32'), or write an integer.",
+                )
 
 
 def _converted(op: OpDef, arg: ArgDef, values: list[Any], attrs: dict[str, Any]) -> list[Any]:

@@ -53,14 +53,14 @@ def _bitwise(on_bools: str, on_integers: str, *operands: Any) -> Any:
 
 
 def _matmul(a: Any, b: Any) -> Any:
-    """A vector is given a second axis for the product, which the result then loses."""
+    """Each operand gains an axis, which makes a vector a matrix and anything else a batch of one."""
+    by_a_matrix = isinstance(b, np.ndarray) and b.ndim == 2
     a, b = (as_tensor(x, _first_tensor(a, b).dtype) for x in (a, b))
-    a_shape, b_shape, one = ops.Shape(a), ops.Shape(b), as_tensor([1])
-    product = ops.BatchMatMulV2(
-        ops.Reshape(a, _concatenate([one[ops.Rank(a) - 1 :], a_shape])),
-        ops.Reshape(b, _concatenate([b_shape, one[ops.Rank(b) - 1 :]])),
-    )
-    return ops.Reshape(product, _concatenate([ops.Shape(product)[:-2], a_shape[-2:-1], b_shape[1:][-1:]]))
+    if by_a_matrix:
+        return ops.Squeeze(ops.BatchMatMulV2(ops.ExpandDims(a, 0), b), squeeze_dims=[0])
+    product = ops.BatchMatMulV2(ops.ExpandDims(a, 0), ops.ExpandDims(b, ops.Minimum(ops.Rank(b) - 2, 0)))
+    batch, rows, columns = ops.Shape(product)[1:-2], ops.Shape(a)[-2:-1], ops.Shape(b)[1:][-1:]
+    return ops.Reshape(product, _concatenate([batch, rows, columns]))
 
 
 def _integers(values: Any) -> Any:
@@ -76,7 +76,8 @@ def int32(value: Any) -> Any:
 
 
 def _countable(x: Any) -> Any:
-    return astype(x, np.int64) if x.dtype.kind == "b" else x
+    """A total of bools or of narrow integers, such as pixels, would soon wrap round, so it is an int64."""
+    return astype(x, np.int64) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else x
 
 
 def _reduce(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -100,9 +101,10 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Any:
     return ops.ConcatV2(arrays, int32(axis)) if len(arrays) > 1 else arrays[0]
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    a = a if a_min is None else ops.Maximum(a, a_min)
-    return a if a_max is None else ops.Minimum(a, a_max)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for op, bound in ("Maximum", a_min), ("Maximum", min), ("Minimum", a_max), ("Minimum", max):
+        a = a if bound is None else getattr(ops, op)(a, bound)
+    return a
 
 
 def _squeeze(a: Any, axis: Any = ()) -> Any:
@@ -124,10 +126,10 @@ def _take(a: Any, indices: Any, axis: Any = None) -> Any:
 
 def getitem(x: Any, key: Any) -> Any:
     """Index with slices, scalars, None and `...`, or with one array of integers."""
-    if is_traced(key) or isinstance(key, list | np.ndarray):
+    if is_traced(key) or isinstance(key, list | np.ndarray | bool | np.bool_):
         return _take(x, key, 0)
     parts = key if isinstance(key, tuple) else (key,)
-    if any(isinstance(part, list | np.ndarray | bool) for part in parts):
+    if any(isinstance(part, list | np.ndarray | bool) or dtype_of(part).kind == "b" for part in parts):
         raise mistake(
             "An array can index only a traced tensor's first axis.", "Use np.take(x, indices, axis)."
         )

@@ -1,5 +1,9 @@
 """Each mistake points at the user's line and shows a way out."""
 
+import re
+from collections import deque
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -49,7 +53,13 @@ MISTAKES = {
     ),
     "state count": (lambda x: gx.for_loop(0, 2, 1, lambda i, a, b: (a,), x, x), "state changes type"),
     "promotion": (lambda x: gx.tensor(1) + gx.tensor(1.0), r"astype\('int32'\)"),
-    "fraction": (lambda x: gx.tensor(1) * 0.5, "0.5 would become 0"),
+    "overflow": (lambda x: gx.tensor(1, "uint8") * 300, "300 would become 44"),
+    "float": (lambda x: gx.tensor(200, "uint8") * 2.0, "a float beside uint8"),
+    "NumPy float": (lambda x: np.float32(2) * gx.tensor(200, "uint8"), "a float beside uint8"),
+    "mask": (lambda x: gx.tensor([1, 2])[np.True_], "no mask"),
+    "list attr": (lambda x: gx.ops.Squeeze([1], squeeze_dims=0), "takes a list"),
+    "in a result": (lambda x: [SimpleNamespace(answer=[x])], "SimpleNamespace holds a traced value"),
+    "in an argument": (lambda x: gx.op(len)(deque([x])), "deque holds a traced value"),
     "numpy": (lambda x: np.linalg.inv(gx.tensor(1.0)), "np.inv cannot take"),
     "attr": (lambda x: gx.ops.MatMul(1.0, 1.0, transpose=True), "Did you mean 'transpose_"),
 }
@@ -59,8 +69,9 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_is_explained(name, argument):
     program, advice = MISTAKES[name]
-    with pytest.raises(gx.TraceError, match=advice) as caught:
+    with pytest.raises(gx.TraceError) as caught:
         gx.function(program).trace(argument)
+    assert re.search(advice, re.sub(r"\n  at .*", "", str(caught.value)))  # The quoted line has it too.
     assert f"at {__file__}:" in str(caught.value)
 
 
@@ -77,3 +88,16 @@ def test_an_async_def_cannot_be_traced():
 def test_control_flow_needs_a_trace():
     with pytest.raises(gx.TraceError, match=r"@gx\.function"):
         gx.map(abs, [1])
+
+
+def test_a_generator_cannot_be_traced():
+    with pytest.raises(gx.TraceError, match="returns once"):
+        gx.function(lambda x: (yield x))
+
+
+@pytest.mark.parametrize(
+    "options", [{"retries": 1.5}, {"retries": None}, {"timeout": "1"}, {"backoff": None}]
+)
+def test_an_option_of_the_wrong_kind_is_refused_before_any_call(options):
+    with pytest.raises(gx.errors.InvalidArgumentError, match=f"{next(iter(options))} is an? "):
+        gx.op(abs, **options)

@@ -94,3 +94,23 @@ async def test_a_bound_step_is_a_node_whose_results_are_tensors(function):
 def test_a_graph_that_calls_python_refuses_to_be_saved(program):
     with pytest.raises(gx.errors.InvalidArgumentError, match="holds Python"):
         gx.function(program).trace(np.float32(1)).to_bytes()
+
+
+@pytest.mark.parametrize("left", [(3,), (2, 3), (4, 2, 3), (0, 3)])
+@pytest.mark.parametrize("right", [(3,), (3, 5), (4, 3, 5), (6, 1, 3, 5)])
+def test_a_product_takes_any_ranks(left, right):
+    a, b = (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in (left, right))
+    assert_same(gx.function(lambda x, y: (x @ y, x @ b, a @ y)).sync(a, b), (a @ b,) * 3)
+
+
+def test_a_total_of_narrow_integers_does_not_wrap():
+    total, running = gx.function(lambda x: (x.sum(), x.cumsum())).sync(np.uint8([200, 100]))
+    assert (total, running.tolist()) == (300, [200, 300])
+
+
+def test_python_numbers_that_share_a_dtype_are_floats_if_any_is():
+    assert_same(gx.function(lambda x: np.where(x > 0, 1, 0.5)).sync(np.int32([1, -1])), np.float32([1, 0.5]))
+
+
+def test_clip_takes_a_bound_by_keyword():
+    assert_same(gx.function(lambda x: (x.clip(min=2), x.clip(max=2))).sync(X), (X.clip(min=2), X.clip(max=2)))
