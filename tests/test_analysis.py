@@ -5,6 +5,7 @@ import json
 import re
 import tracemalloc
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -235,3 +236,27 @@ def test_every_depth_of_a_recursion_shares_its_names(g):
 def test_try_out_guesses_a_rank_from_the_first_layer(g):
     g.MatMul(g.placeholder("x"), np.ones((7, 2), np.float32), name="y")
     assert try_out(g.load()).feeds["x:0"].shape == (1, 7)
+
+
+def test_try_out_takes_a_signatures_input_names():
+    assert try_out(gx.load(TF2), {"x": [1.0, 2.0]}).feeds["serving_default_x:0"] == [1.0, 2.0]
+
+
+def test_try_out_plans_once_however_many_nodes_have_bad_attrs(g):
+    x = g.placeholder("x")
+    for number in range(5):
+        g.node(f"untyped_{number}", "Neg", x)
+    with patch.object(analysis.trying._Attempt, "_culprit", side_effect=AssertionError("it planned again")):
+        assert len(try_out(g.load()).failures) == 5
+
+
+@pytest.mark.parametrize("feeds", [[1], {1: 2}])
+def test_feeds_that_are_no_dict_of_names_are_refused(g, feeds):
+    graph = g.load()
+    for call in (lambda: try_out(graph, feeds), lambda: analysis.diff(graph, graph, feeds)):
+        with pytest.raises(gx.errors.InvalidArgumentError, match="a dict from names"):
+            call()
+
+
+def test_a_large_complex_number_is_finite():
+    assert first_nonfinite(gx.function(lambda x: -x), np.complex64(3e38 + 3e38j)) is None

@@ -60,6 +60,8 @@ def test_a_name_is_printed_as_text(g, cli):
         ("pixel=1", "Did you mean 'pixels'?"),
         ("pixels", "a feed looks like x=VALUE"),
         ("pixels=[1,", "cannot read '[1,' as float32"),
+        ("pixels=1,000", "cannot read '1,000'"),
+        ("pixels=2,5", "cannot read '2,5'"),
         ("pixels=absent.npy", "no file at 'absent.npy'"),
         ("pixels=pickled.npy", "not a readable .npy file"),
     ],
@@ -146,3 +148,30 @@ def test_ops_lists_what_runs_and_fails_on_what_does_not(command):
     status, text = command("ops", "MatMul", "MatMull")
     assert (status, text.split()[0]) == (1, "MatMul")
     assert "Did you mean 'MatMul'" in text
+
+
+def test_nan_and_inf_are_read_as_they_are_printed(g, cli):
+    g.Identity(g.placeholder("x"), name="y")
+    assert cli("--feed", "x=[  1.,  nan, -inf]")[1] == "y:0 float32[3] = [  1.,  nan, -inf]\n"
+
+
+def test_a_file_may_have_capitals_and_start_from_home(g, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    g.Identity(g.placeholder("x", "string"), name="y")
+    Path("WORDS.JSON").write_text('["a"]')
+    assert cli("--feed", "x=~/WORDS.JSON")[1] == "y:0 string[1] = [b'a']\n"
+
+
+def test_a_name_that_stands_twice_in_a_file_is_refused(g, cli):
+    g.Neg(g.placeholder("x"))
+    Path("inputs.json").write_text('{"x": 1, "x": 2}')
+    assert "'x' is fed twice" in cli("--inputs", "inputs.json")[2]
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(g, tmp_path):
+    g.Range(0, 100_000, 1)
+    g.load().save(tmp_path / "model.pb")
+    command = [sys.executable, "-m", "graphexec", "run", tmp_path / "model.pb", "--json"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -14,8 +14,14 @@ import numpy as np
 from graphexec.analysis import text
 from graphexec.analysis.divergence import Divergence, difference, first_divergence
 from graphexec.analysis.matching import Matching, Side, natural, stem
-from graphexec.analysis.parts import check_graph, reachable_functions, saver_nodes
-from graphexec.compiler.support import functions_of
+from graphexec.analysis.parts import (
+    check_feeds,
+    check_graph,
+    functions_by_attr,
+    reachable_functions,
+    saver_nodes,
+)
+from graphexec.errors import InvalidArgumentError
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
@@ -74,6 +80,9 @@ def diff(a: Graph, b: Graph, feeds: Mapping[str, Any] | None = None, *, toleranc
     """
     check_graph(a)
     check_graph(b)
+    check_feeds(feeds)
+    if not tolerance >= 0:
+        raise InvalidArgumentError(f"the tolerance is 0 or more, not {tolerance}")
     comparer = _Comparer(a.library, b.library)
     top = comparer.compare(_own_nodes(a), _own_nodes(b), _served(a, b), "")
     comparer.compare_uncalled(a, b)
@@ -191,17 +200,10 @@ def _uncalled(graph: Graph) -> set[str]:
 
 def _callees(node: Node, library: Library) -> dict[str, Function]:
     """Return a node's functions, by what comes between its name and their nodes' names."""
-    functions = list(functions_of(node, library))
-    op = library.signature(node.op)
-    if op is None or node.op in library or node.op.endswith("PartitionedCall"):
-        return dict(zip([""], functions, strict=False))
-    labels = []
-    for attr in (attr for attr in op.attrs if attr.name in node.attrs):
-        if attr.type == "func":
-            labels.append(f"{attr.name}/")
-        elif attr.type == "list(func)":
-            labels += [f"{attr.name}[{at}]/" for at in range(len(node.attrs[attr.name]))]
-    return dict(zip(labels, functions, strict=True))
+    is_a_call = node.op in library or node.op.endswith("PartitionedCall")
+    return {
+        "" if is_a_call else f"{label}/": each for label, each in functions_by_attr(node, library).items()
+    }
 
 
 def _node_changes(matching: Matching, old: Node, new: Node) -> Iterator[tuple[Kind, str]]:

@@ -48,12 +48,8 @@ class Divergence:
     detail: str
 
     def __repr__(self) -> str:
-        turns = "".join(
-            f", on turn {frame.turn} of {frame.node!r}" for frame in reversed(self.path) if frame.turn
-        )
-        return text.printable(
-            f"The first value to differ is of {self.op} {self.name!r}{turns}: {self.detail}"
-        )
+        where = f"{self.op} {self.name!r}{text.turns(self.path)}"
+        return text.printable(f"The first value to differ is of {where}: {self.detail}")
 
 
 def difference(old: Any, new: Any, tolerance: float = 0.0) -> str | None:

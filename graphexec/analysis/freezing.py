@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphexec.analysis.frozen_tables import INDEX, lookup
 from graphexec.analysis.parts import REF_VARIABLES, TABLES, VARIABLES, unused, without_hints
 from graphexec.compiler.inline import CALLS, as_call
 from graphexec.compiler.nesting import role
@@ -24,11 +26,9 @@ from graphexec.graph.function import Function, argument
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import spans
 from graphexec.graph.tensors import Array
-from graphexec.kernels.hash_tables import MutableTable, Table
+from graphexec.kernels.hash_tables import Table
 from graphexec.runtime.session import Session
 
-_HASHING = {"num_buckets": 2**63 - 1}
-_INDEX = np.dtype(np.int32)
 # For each op that runs functions: its func attrs, and how many inputs come before those that it passes on.
 _CALLERS = {
     **dict.fromkeys(CALLS, (("f",), 0)),
@@ -84,7 +84,7 @@ class Freezer:
         if node.op in TABLES:
             if node.inputs:
                 nodes = list(replace(function, results=(Output(node.name),), targets=()).pruned().nodes)
-            return _State(node.name, np.zeros((), _INDEX), _INDEX, self._table(self.evaluate(nodes)))
+            return _State(node.name, np.zeros((), INDEX), INDEX, self._table(self.evaluate(nodes)))
         if dtypes.is_opaque(dtype := node.attr("dtype")):
             raise UnimplementedError(f"a constant cannot hold a {dtypes.name_of(dtype)}")
         if node.op == "VarHandleOp":
@@ -202,7 +202,7 @@ class _Body:
                 )
             case "ResourceGather":
                 axis = self._const(node, np.int32(dims := node.attr("batch_dims")))
-                attrs = {"Tparams": state.dtype, "Tindices": node.attr("Tindices"), "Taxis": _INDEX}
+                attrs = {"Tparams": state.dtype, "Tindices": node.attr("Tindices"), "Taxis": INDEX}
                 return replace(
                     node, op="GatherV2", inputs=(*node.inputs, axis), attrs=attrs | {"batch_dims": dims}
                 )
@@ -217,59 +217,13 @@ class _Body:
                 types = table.key_dtype, table.value_dtype
                 return replace(node, op="IdentityN", inputs=parts, attrs={"T": types})
             case "LookupTableFind":
-                return self._lookup(node, table)
+                return lookup(node, table, partial(self._add, node), self.freezer.evaluate)
         return None
 
-    def _lookup(self, node: Node, table: Table) -> Node:
-        """`values[at] if keys[at] == key else default`, where `at` is the key's place among the codes."""
-        codes, keys, values = self._sorted(table)
-        _, asked, default = node.inputs
-
-        def add(op: str, *inputs: Any, **attrs: Any) -> Output:
-            tensors = tuple(each if isinstance(each, Output) else self._const(node, each) for each in inputs)
-            self.nodes.append(Node(unused(f"{node.name}/{op}", self.taken), op, tensors, attrs))
-            return Output(self.nodes[-1].name)
-
-        def gather(array: Array, at: Output) -> Output:
-            return add("GatherV2", array, at, np.int32(0), Tparams=array.dtype, Tindices=_INDEX, Taxis=_INDEX)
-
-        code = add("StringToHashBucketFast", asked, **_HASHING) if keys.dtype == dtypes.STRING else asked
-        row = add("Reshape", code, np.array([1, -1], _INDEX), T=codes.dtype)
-        at = add(
-            "Minimum", add("LowerBound", codes[None], row, T=codes.dtype), np.int32(len(keys) - 1), T=_INDEX
-        )
-        at = add("Reshape", at, add("Shape", asked, T=keys.dtype), T=_INDEX)
-        found = add("Equal", gather(keys, at), asked, T=keys.dtype)
-        if not table.size():
-            found = add("LogicalAnd", found, np.False_)
-        if table.value_shape:
-            found = add("ExpandDims", found, np.int32(-1), T=np.dtype(bool))
-        if type(table) is not MutableTable:  # Only that kind has a default for each key.
-            default = add("Reshape", default, np.array(table.value_shape, _INDEX), T=values.dtype)
-        return replace(
-            node, op="SelectV2", inputs=(found, gather(values, at), default), attrs={"T": values.dtype}
-        )
-
-    def _sorted(self, table: Table) -> tuple[Array, Array, Array]:
-        """Return a number for each key, in order, with the keys and values. An empty table gets one row."""
-        if table.key_shape:
-            raise UnimplementedError(f"the keys of {table.name!r} are vectors, so it cannot be frozen")
-        table.export_values()  # It refuses a table that was never filled.
-        keys, values = Table.export_values(table)
-        codes = keys
-        if not len(keys):
-            codes = keys = np.full(1, b"" if keys.dtype == dtypes.STRING else 0, keys.dtype)
-            values = np.full(
-                (1, *table.value_shape), b"" if values.dtype == dtypes.STRING else 0, values.dtype
-            )
-        if keys.dtype == dtypes.STRING:
-            constant = Node("keys", "Const", attrs=_constant(keys, keys.dtype))
-            hashing = Node("codes", "StringToHashBucketFast", (Output("keys"),), _HASHING)
-            codes = self.freezer.evaluate([constant, hashing])
-        codes, order = np.unique(codes, return_index=True)
-        if len(codes) < len(keys):
-            raise UnimplementedError(f"two keys of {table.name!r} have one hash, so it cannot be frozen")
-        return codes, keys[order], values[order]
+    def _add(self, user: Node, op: str, *inputs: Any, **attrs: Any) -> Output:
+        tensors = tuple(each if isinstance(each, Output) else self._const(user, each) for each in inputs)
+        self.nodes.append(Node(unused(f"{user.name}/{op}", self.taken), op, tensors, attrs))
+        return Output(self.nodes[-1].name)
 
     def _becomes(self, node: Node, value: Any) -> Node:
         return replace(node, op="Identity", inputs=(self._const(node, value),), attrs={"T": value.dtype})

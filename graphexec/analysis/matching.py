@@ -70,7 +70,8 @@ class Side:
 
     def _attrs(self, node: Node) -> dict[str, Any]:
         op = self.library.signature(node.op)
-        attrs = op.with_defaults(node.attrs) if op else node.attrs
+        with node.blamed():
+            attrs = op.with_defaults(node.attrs) if op else node.attrs
         names = (name for name in attrs if name == "_kernel" or not name.startswith("_"))
         return {name: attrs[name] for name in sorted(names) if name not in _IGNORED}
 

@@ -46,27 +46,22 @@ class NonFinite:
     @property
     def turn(self) -> int | None:
         """The turn of the innermost loop, from 0, or None outside loops."""
-        loops = [frame for frame in self.path if _is_loop(frame)]
-        return loops[-1].turn if loops else None
+        return next((frame.turn for frame in text.loops(self.path)), None)
 
     def __repr__(self) -> str:
-        lines = [self._headline()]
+        lines = [self.headline]
         lines += [f"  input {at}: {summary!r}" for at, summary in enumerate(self.inputs)]
         lines += [f"  output {self.port}: {self.output!r}"]
-        lines += [each._headline() for each in self.held[: text.MAX_ROWS]]
+        lines += [each.headline for each in self.held[: text.MAX_ROWS]]
         return "\n".join(lines)
 
-    def _headline(self) -> str:
+    @property
+    def headline(self) -> str:
+        """What was found and where, in a line."""
         what = "a NaN" if self.output.nans else "an infinity"
         if self.source != "computed":
             return f"The {self.source} {self.name!r} already held {what}"
-        loops = (frame for frame in reversed(self.path) if _is_loop(frame))
-        turns = "".join(f", on turn {frame.turn} of {frame.node!r}" for frame in loops)
-        return f"{text.printable(self.op)} {self.name!r} produced {what}{turns}"
-
-
-def _is_loop(frame: Frame) -> bool:
-    return frame.function in ("body", "cond") or frame.node.endswith(" (loop)")
+        return f"{text.printable(self.op)} {self.name!r} produced {what}{text.turns(self.path)}"
 
 
 def first_nonfinite(target: Session | Runnable, /, *args: Any, **kwargs: Any) -> NonFinite | None:
@@ -89,9 +84,9 @@ async def afirst_nonfinite(target: Session | Runnable, /, *args: Any, **kwargs: 
         if not (search.held and error.op in ("CheckNumerics", "CheckNumericsV2")):
             raise
         result = np.nan
-    leaves, _ = nests.split(result, lambda leaf: _nonfinite(leaf) is not None)
+    did_harm = nests.holds(result, lambda each: _nonfinite(each) is not None)
     # A constant may be a mask, so it is the last suspect, and an infinite one only if it did harm.
-    suspects = [each for each in search.held.values() if each.source != "constant" or leaves]
+    suspects = [each for each in search.held.values() if each.source != "constant" or did_harm]
     suspects.sort(key=lambda each: (each.source == "constant", not each.output.nans))
     return replace(suspects[0], held=tuple(suspects[1:])) if suspects else None
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node, Output
+from graphexec.graph.specs import Spec
 from graphexec.kernels.tables import NAMED
 
 REF_VARIABLES = ("Variable", "VariableV2")
@@ -25,6 +27,34 @@ TABLES = tuple(NAMED)
 def check_graph(graph: Any) -> None:
     if not isinstance(graph, Graph):
         raise InvalidArgumentError(f"expected a Graph, not {type(graph).__name__}; call gx.load first")
+
+
+def check_feeds(feeds: Any) -> None:
+    if feeds is not None and not (isinstance(feeds, Mapping) and all(isinstance(key, str) for key in feeds)):
+        raise InvalidArgumentError(f"feeds are a dict from names to values, not {reprlib.repr(feeds)}")
+
+
+def usual_signature(graph: Graph) -> str:
+    return next(iter(graph.signatures)) if len(graph.signatures) == 1 else "serving_default"
+
+
+def input_named(graph: Graph, key: str) -> Spec | None:
+    """Return the input that a signature has by this name, if any does. The usual signature comes first."""
+    names = sorted(graph.signatures, key=lambda name: name != usual_signature(graph))
+    return next((spec for name in names if (spec := graph.signatures[name].inputs.get(key))), None)
+
+
+def functions_by_attr(node: Node, library: Library) -> dict[str, Function]:
+    """Return the functions that a node may run, by the name that a Frame gives each. A call's is "f"."""
+    functions = list(functions_of(node, library))
+    labels = ["f"] * (node.op in library)
+    if functions and not labels and (op := library.signature(node.op)):
+        for attr in op.attrs:
+            if attr.type == "func" and attr.name in node.attrs:
+                labels.append(attr.name)
+            elif attr.type == "list(func)":
+                labels += [f"{attr.name}[{at}]" for at in range(len(node.attrs.get(attr.name, ())))]
+    return dict(zip(labels, functions, strict=True))
 
 
 def saver_nodes(graph: Graph) -> set[str]:

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from graphexec.analysis import text
@@ -19,6 +20,7 @@ from graphexec.runtime.loops import run_blocking
 from graphexec.runtime.session import Session
 
 MAX_SPANS = 50_000
+FIGURES = ("runs", "time", "share", "output")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,25 +66,29 @@ class Profile:
     def __repr__(self) -> str:
         return self.describe()
 
+    @property
+    def headline(self) -> str:
+        return (
+            f"The run took {text.duration(self.seconds)}, and its nodes {text.duration(self._total)} in all"
+        )
+
+    @cached_property
+    def _total(self) -> float:
+        return sum(cost.seconds for cost in self.ops)
+
+    def figures(self, cost: Cost) -> tuple[str, ...]:
+        """Return a cost as text, under the heads of FIGURES."""
+        share = f"{cost.seconds / (self._total or 1):.0%}"
+        return f"{cost.runs:,}", text.duration(cost.seconds), share, text.size(cost.nbytes)
+
     def describe(self, top: int = 10) -> str:
         """Return tables of the slowest ops and nodes."""
-        total = sum(cost.seconds for cost in self.ops)
-
-        def columns(cost: Cost) -> tuple[str, ...]:
-            share = f"{cost.seconds / (total or 1):.0%}"
-            return f"{cost.runs:,}", text.duration(cost.seconds), share, text.size(cost.nbytes)
-
-        heads = "runs", "time", "share", "output"
-        ops = [("op", *heads), *((cost.op, *columns(cost)) for cost in self.ops)]
-        nodes = [(text.short(cost.name), cost.op, *columns(cost)) for cost in self.nodes if not cost.encloses]
-        return "\n".join(
-            [
-                f"The run took {text.duration(self.seconds)}, and its nodes {text.duration(total)} in all",
-                *text.table(ops, top + 1),
-                "",
-                *text.table([("node", "op", *heads), *nodes], top + 1),
-            ]
-        )
+        ops = [("op", *FIGURES), *((cost.op, *self.figures(cost)) for cost in self.ops)]
+        nodes: list[tuple[str, ...]] = [("node", "op", *FIGURES)]
+        nodes += [
+            (text.short(cost.name), cost.op, *self.figures(cost)) for cost in self.nodes if not cost.encloses
+        ]
+        return "\n".join([self.headline, *text.table(ops, top + 1), "", *text.table(nodes, top + 1)])
 
     def chrome_trace(self) -> dict[str, Any]:
         """Return the timeline in Chrome's trace format, which Perfetto opens."""

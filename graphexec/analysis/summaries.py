@@ -131,7 +131,7 @@ def as_numbers(value: Any) -> Array | None:
     if not _is_numeric(array.dtype):
         return None
     if array.dtype.kind == "c":
-        return np.asarray(np.abs(array))
+        return np.asarray(np.abs(array, dtype=np.float64))  # A complex64's magnitude may overflow a float32.
     is_plain = array.dtype.kind in "iub" or array.dtype in (np.float32, np.float64)
     return array if is_plain else array.astype(np.float32)
 

@@ -14,6 +14,7 @@ from graphexec.analysis.parts import (
     check_graph,
     flattened,
     unused,
+    usual_signature,
     without_hints,
 )
 from graphexec.compiler.cut import expose
@@ -74,8 +75,7 @@ def freeze(
     if fetches is not None or feeds or not (signature or graph.signatures):
         ends = [spec.name for spec in graph.outputs] if fetches is None else _names(fetches)
         return _frozen(session, feeds, ends)[0]
-    only = next(iter(graph.signatures)) if len(graph.signatures) == 1 else "serving_default"
-    name = session.signatures[signature or only].name
+    name = session.signatures[signature or usual_signature(graph)].name
     spec = graph.signatures[name]
     inputs = list(dict.fromkeys(tensor_names(spec.inputs)))
     frozen, moved = _frozen(session, inputs, [*tensor_names(spec.outputs), *spec.targets])

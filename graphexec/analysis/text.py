@@ -1,16 +1,20 @@
-"""Plain text for the reprs of results."""
+"""Plain text for the reprs of results, and for the views of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphexec.runtime.events import Frame
+
 MAX_ROWS = 20
 _MAX_NAME = 56
 
 
-def printable(text: str) -> str:
-    """A name comes from a file, and must not steer a terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
+def printable(text: str, most: int | None = None) -> str:
+    """Spell out control characters, which XML forbids and terminals obey, and drop the middle if too long."""
+    if most is not None and len(text) > most:
+        text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def short(name: str) -> str:
@@ -34,6 +38,17 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def loops(path: Sequence[Frame]) -> list[Frame]:
+    """Return the frames that are turns of a loop, innermost first."""
+    return [
+        each for each in reversed(path) if each.function in ("body", "cond") or each.node.endswith(" (loop)")
+    ]
+
+
+def turns(path: Sequence[Frame]) -> str:
+    return "".join(f", on turn {frame.turn} of {frame.node!r}" for frame in loops(path))
 
 
 def table(rows: Sequence[Sequence[str]], limit: int = MAX_ROWS) -> list[str]:

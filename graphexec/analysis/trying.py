@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from graphexec.analysis import text
+from graphexec.analysis.guessing import Guess, guesses, likely_shape
 from graphexec.analysis.observing import Observation, Recorder
-from graphexec.analysis.parts import VARIABLES, check_graph, flattened, saver_nodes
+from graphexec.analysis.parts import VARIABLES, check_feeds, check_graph, flattened, input_named, saver_nodes
 from graphexec.analysis.taps import Request, Tap
 from graphexec.compiler.cut import expose
 from graphexec.compiler.support import missing_ops
 from graphexec.errors import DeadlineExceededError, FailedPreconditionError, OpError, UnimplementedError
-from graphexec.formats.example import example
 from graphexec.framework.operation import Operation
+from graphexec.framework.registry import find_kernel
 from graphexec.graph import dtypes
-from graphexec.graph.dtypes import DType
 from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node, Output
-from graphexec.graph.shapes import PartialShape
+from graphexec.graph.op_table import find_op
 from graphexec.graph.specs import TensorSpec, tensor_names
 from graphexec.kernels.switches import Dead
-from graphexec.limits import check_size
 from graphexec.runtime.loops import run_blocking
 from graphexec.runtime.session import Session
 
@@ -33,14 +30,6 @@ _FAILED = Dead("a node before it failed")
 _WAITING = ("QueueDequeue", "QueueEnqueue", "_Recv", "_HostRecv", "Recv")
 _CHECKPOINTING = ("Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice")
 _FILLERS = ("InitializeTable", "LookupTableImport")
-
-
-class _Guess(NamedTuple):
-    size: int  # of an unknown dimension, other than the batch
-    shape: tuple[int, ...]  # of a float tensor whose rank is unknown
-
-
-_GUESSES = (_Guess(32, ()), _Guess(224, (1, 224, 224, 3)), _Guess(1, (1, 1)), _Guess(8, (1,)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,44 +53,51 @@ class Trial(Observation):
 def try_out(graph: Graph, feeds: Mapping[str, Any] | None = None, *, timeout: float = 30.0) -> Trial:
     """Run what a model's signatures need, or else every node, in a session of its own.
 
-    Inputs that `feeds` lacks are made up, and so are variables that have no weights. Where sizes are
-    unknown it tries a few, and keeps the run that got furthest. After a node that fails it goes on with
-    made-up outputs if the graph records their shapes, and else with the nodes that do not need it.
+    `feeds` go by tensor, or by a signature's input names. Other inputs are made up, and so are variables
+    that have no weights. Where sizes are unknown it tries a few, and keeps the run that got furthest. After
+    a node that fails it goes on with made-up outputs if the graph records their shapes, and else with the
+    nodes that do not need it.
     """
     check_graph(graph)
-    given = {str(Output.parse(name)): value for name, value in (feeds or {}).items()}
+    check_feeds(feeds)
+    given = {_tensor_named(graph, name): value for name, value in (feeds or {}).items()}
     opened = expose(graph, [Output.parse(name).node for name in given])
     trials: list[Trial] = []
     with Session(graph, native=False) as session:
-        for guess in _GUESSES:
+        for guess in guesses():
             attempt = _Attempt(session, opened, dict(given), guess, timeout)
             trials.append(attempt.run())
-            if not (attempt.has_guessed and attempt.may_improve):
+            if not (guess.mattered and attempt.may_improve):
                 break
     return max(trials, key=lambda trial: (-len(trial.skipped), -len(trial.failures)))
 
 
+def _tensor_named(graph: Graph, name: str) -> str:
+    spec = input_named(graph, name)
+    return str(Output.parse(spec.name if isinstance(spec, TensorSpec) else name))
+
+
 class _Attempt:
     def __init__(
-        self, session: Session, graph: Graph, feeds: dict[str, Any], guess: _Guess, timeout: float
+        self, session: Session, graph: Graph, feeds: dict[str, Any], guess: Guess, timeout: float
     ) -> None:
         self.session, self.feeds, self.guess, self.timeout = session, feeds, guess, timeout
         self.failures: dict[str, BaseException] = {}
-        self.has_guessed = self.may_improve = False
-        self.random = np.random.default_rng(0)
+        self.may_improve = False
         self.wanted = _wanted(graph, feeds)
         # Inlining lets one node of a function fail alone.
         self.graph = flattened(graph)
         self.nodes: list[Node] = []
 
     def run(self) -> Trial:
-        self._make_up_examples()
+        for name, batch in self.guess.examples(self.graph):
+            self.feeds.setdefault(name, batch)
         self.nodes = self.graph.between(self.feeds, self.wanted)
         for node in self.nodes:
             if node.op in ("Placeholder", "PlaceholderV2"):
                 spec = self.graph.spec(node)
                 if not dtypes.is_opaque(spec.dtype):
-                    self.feeds[spec.name] = self._made_up(spec.dtype, _likely_shape(node, self.graph))
+                    self.feeds[spec.name] = self.guess.value(spec.dtype, likely_shape(node, self.graph))
                     continue
             if (error := _obstacle(node, self.graph)) is not None:
                 self._leave_out(node, error)
@@ -159,29 +155,25 @@ class _Attempt:
                 self.feeds.setdefault(str(Output(node.name, port)), value)
 
     def _forgiving(self, operation: Operation) -> Operation:
-        def instead() -> Sequence[Any]:
+        def instead(error: Exception) -> Sequence[Any]:
+            if isinstance(error, DeadlineExceededError):
+                raise error
             self.may_improve = True
             return self._stand_ins(operation.node)
 
+        skipped = [_FAILED] * len(operation.outputs)
+
         def run(*inputs: Any) -> Sequence[Any]:
-            if any(value is _FAILED for value in inputs):
-                return [_FAILED] * len(operation.outputs)
             try:
-                return operation.call(inputs)
-            except DeadlineExceededError:
-                raise
-            except Exception:
-                return instead()
+                return skipped if any(x is _FAILED for x in inputs) else operation.call(inputs)
+            except Exception as error:
+                return instead(error)
 
         async def run_async(*inputs: Any) -> Sequence[Any]:
-            if any(value is _FAILED for value in inputs):
-                return [_FAILED] * len(operation.outputs)
             try:
-                return await operation.call_async(inputs)
-            except DeadlineExceededError:
-                raise
-            except Exception:
-                return instead()
+                return skipped if any(x is _FAILED for x in inputs) else await operation.call_async(inputs)
+            except Exception as error:
+                return instead(error)
 
         return operation.running(run_async if operation.awaits else run)
 
@@ -194,20 +186,8 @@ class _Attempt:
             recorded = node.attrs.get("output_shapes") or node.attrs.get("_output_shapes") or ()
             for port, (dtype, shape) in enumerate(zip(types, recorded, strict=False)):
                 if shape is not None and not dtypes.is_opaque(dtype):
-                    values[port] = self._made_up(dtype, shape)
+                    values[port] = self.guess.value(dtype, shape)
         return values
-
-    def _make_up_examples(self) -> None:
-        """Give a signature that parses tf.Examples one with each feature that it reads."""
-        for signature in self.graph.signatures.values():
-            texts = [spec for spec in signature.inputs.values() if spec.dtype == dtypes.STRING]
-            if signature.features and len(texts) == 1 and isinstance(spec := texts[0], TensorSpec):
-                features = signature.features.items()
-                record = example(
-                    {name: self._made_up(each.dtype, each.shape).ravel() for name, each in features}
-                )
-                batch = np.array(record, object).reshape([1] * (spec.shape != ()))
-                self.feeds.setdefault(str(Output.parse(spec.name)), batch)
 
     def _make_up_state(self) -> None:
         """Give each variable a value, and fill the tables that the graph knows how to fill."""
@@ -215,7 +195,7 @@ class _Attempt:
             if node.op in VARIABLES and not dtypes.is_opaque(dtype := node.attr("dtype")):
                 writer = ("AssignVariableOp", "dtype") if node.op == "VarHandleOp" else ("Assign", "T")
                 with suppress(OpError):  # Its readers will say what is wrong.
-                    value = self._made_up(dtype, node.attr("shape"))
+                    value = self.guess.value(dtype, node.attr("shape"))
                     constant = Node(f"{node.name}:value", "Const", attrs={"dtype": dtype, "value": value})
                     inputs = Output(node.name), Output(constant.name)
                     assign = Node(f"{node.name}:assign", writer[0], inputs, {writer[1]: dtype})
@@ -223,42 +203,6 @@ class _Attempt:
             elif node.op.startswith(_FILLERS):
                 with suppress(OpError):
                     self.session.run_sync(targets=[node.name], timeout=self.timeout)
-
-    def _made_up(self, dtype: DType, shape: PartialShape) -> Any:
-        self.has_guessed |= shape is None or None in shape[1:]
-        is_float = "float" in dtypes.name_of(dtype)
-        sizes = tuple(self._sizes(shape)) if shape is not None else self.guess.shape * is_float
-        check_size(sizes, dtypes.storage(dtype))
-        if is_float:
-            return np.asarray(self.random.random(sizes, np.float32)).astype(dtype)
-        # One is valid as an index and as a length, and the empty string as a tf.Example.
-        return np.full(sizes, b"" if dtype == dtypes.STRING else dtype.kind != "b", dtypes.storage(dtype))
-
-    def _sizes(self, shape: tuple[int | None, ...]) -> Iterator[int]:
-        for axis, size in enumerate(shape):
-            is_colour = axis == 3 == len(shape) - 1
-            yield size if size is not None else 1 if axis == 0 else 3 if is_colour else self.guess.size
-
-
-def _likely_shape(placeholder: Node, graph: Graph) -> PartialShape:
-    """Where a placeholder states no rank, the first layer may tell what it should hold."""
-    if (shape := graph.spec(placeholder).shape) is not None:
-        return shape
-    for reader in map(graph.__getitem__, graph.dag.successors(placeholder.name)):
-        if len(reader.inputs) != 2 or reader.inputs[0].node != placeholder.name:
-            continue
-        other = graph[reader.inputs[1].node]
-        while other.op in ("Identity", "ReadVariableOp") and other.inputs:
-            other = graph[other.inputs[0].node]
-        value = other.attrs.get("value")
-        match reader.op, other.attrs.get("shape") if value is None else value.shape:
-            case "Reshape", _ if value is not None:
-                return tuple(None if size < 0 else int(size) for size in value.flat)
-            case "MatMul", (rows, columns):
-                return None, columns if reader.attr("transpose_b") else rows
-            case "Conv2D" | "DepthwiseConv2dNative", (_, _, channels, _):
-                return None, None, None, channels
-    return None
 
 
 def _wanted(graph: Graph, feeds: Mapping[str, Any]) -> list[str]:
@@ -282,15 +226,15 @@ def _wanted(graph: Graph, feeds: Mapping[str, Any]) -> list[str]:
 
 
 def _obstacle(node: Node, graph: Graph) -> OpError | None:
-    """Say why a node cannot even be started."""
+    """Say why a node cannot even be started. Planning would say so too, but of one node at each try."""
     if node.op.startswith(_WAITING):
         return FailedPreconditionError("it would wait for another step", node.name, node.op)
     try:
-        missing = missing_ops([node], graph.library)
+        if missing := missing_ops([node], graph.library):
+            return UnimplementedError(f"there is no kernel for {', '.join(missing)}", node.name, node.op)
+        if op := find_op(node.op):
+            with node.blamed():
+                find_kernel(node, op.checked_attrs(node.attrs))
     except OpError as error:
         return error
-    return (
-        UnimplementedError(f"there is no kernel for {', '.join(missing)}", node.name, node.op)
-        if missing
-        else None
-    )
+    return None

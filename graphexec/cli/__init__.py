@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -28,4 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments)
     except OpError as error:
         show(Text.assemble((type(error).__name__, "bold red"), f": {error}"), stderr=True)
+        sys.exit(1)
+    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

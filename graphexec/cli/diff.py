@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import sys
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from rich.text import Text
 
 from graphexec import analysis
-from graphexec.cli.options import Flag, Repeated
+from graphexec.analysis.parts import input_named
+from graphexec.cli.options import Flag, Loading, Repeated
 from graphexec.cli.steps import NO_FEEDS, Feeds, tensor_spec
 from graphexec.cli.terminal import show, show_json
-from graphexec.formats.load import load
-from graphexec.graph.graph import Graph
-from graphexec.graph.specs import Spec
 
 
 def diff(
@@ -28,6 +25,7 @@ def diff(
     json: Flag = False,
     exit_code: Flag = False,
     tag: Repeated = (),
+    allow_files: Flag = False,
 ) -> None:
     """List what changed between two versions of a model. Given inputs, find the first value that differs.
 
@@ -45,9 +43,12 @@ def diff(
         Exit with the status 3 if the models differ.
     tag
         A tag of the SavedModels' graphs to use, once for each.
+    allow_files
+        Follow the models' links out of their folders.
     """
-    a, b = load(old, tags=tag or None), load(new, tags=tag or None)
-    found = analysis.diff(a, b, feeds.values(partial(_input_spec, a)) or None, tolerance=tolerance)
+    a, b = map(Loading(tag=tag, allow_files=allow_files).load, (old, new))
+    values = feeds.values(lambda name: input_named(a, name) or tensor_spec(a, name))
+    found = analysis.diff(a, b, values or None, tolerance=tolerance)
     if json:
         first = found.first and {key: getattr(found.first, key) for key in ("name", "op", "port", "detail")}
         show_json({"changes": list(map(asdict, found.changes)), "first": first})
@@ -55,8 +56,3 @@ def diff(
         show(Text(found.describe(limit=len(found.changes))))
     if found and exit_code:
         sys.exit(3)
-
-
-def _input_spec(graph: Graph, name: str) -> Spec:
-    specs = (signature.inputs[name] for signature in graph.signatures.values() if name in signature.inputs)
-    return next(specs, None) or tensor_spec(graph, name)

@@ -7,9 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from graphexec.cli.options import Flag, Repeated
-from graphexec.formats.load import load
-from graphexec.views import drawing
+import graphexec as gx
+from graphexec.cli.options import AS_SAVED, Loading
 
 
 def draw(
@@ -19,8 +18,7 @@ def draw(
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     function: str | None = None,
     depth: int | None = None,
-    tag: Repeated = (),
-    allow_files: Flag = False,
+    loading: Loading = AS_SAVED,
 ) -> None:
     """Draw a model as SVG, or as one HTML file in which to explore it offline.
 
@@ -34,14 +32,8 @@ def draw(
         Draw this function of the graph's library alone.
     depth
         How many levels of scopes and functions to open. By default, as many as stay readable.
-    tag
-        A tag of the SavedModel's graph to use, once for each.
-    allow_files
-        Follow the model's links out of its folder.
     """
-    picture = drawing.draw(
-        load(path, tags=tag or None, allow_files=allow_files), function=function, depth=depth
-    )
+    picture = gx.draw(loading.load(path), function=function, depth=depth)
     if output is None:
         print(picture.svg().encode("ascii", "xmlcharrefreplace").decode())
     else:

@@ -7,6 +7,7 @@ import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,10 @@ def gather(
     pairs = [] if inputs is None else list(_read_named(inputs).items())
     pairs += [(name, _parse_value(text, name, spec_of(name))) for name, text in _assignments(literals)]
     pairs += [(name, _file_as_string(path, spec_of(name))) for name, path in _assignments(files)]
-    feeds: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in feeds:
-            raise InvalidArgumentError(f"{name!r} is fed twice")
-        feeds[name] = _encode_examples(value) if spec_of(name).dtype == dtypes.STRING else value
-    return feeds
+    return {
+        name: _encode_examples(value) if spec_of(name).dtype == dtypes.STRING else value
+        for name, value in _each_once(pairs).items()
+    }
 
 
 def _assignments(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -44,21 +43,48 @@ def _assignments(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def _parse_value(text: str, name: str, spec: Spec) -> Any:
     """Read a .npy or .json file, or a JSON or Python literal. A string needs no quotes."""
-    if text.endswith((".npy", ".json")):
+    if text.lower().endswith((".npy", ".json")):
         return _read(text)
     if spec.dtype == dtypes.STRING and not text.startswith(("[", '"', "'")):
         return text.encode(errors="surrogateescape")
-    for parse in (json.loads, ast.literal_eval, float):
+    for parse in (_from_json, _from_python, float):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return parse(text)
+    sample = '["a", "b"]' if spec.dtype == dtypes.STRING else "1.5 or [1, 2]"
     raise InvalidArgumentError(
-        f"cannot read {text!r} as {spec} for {name!r}: give a value such as [1, 2], or a .npy file"
+        f"cannot read {text!r} as {spec} for {name!r}: give a value such as {sample}, or a .npy or .json file"
     )
+
+
+def _from_json(text: str | bytes) -> Any:
+    return json.loads(text, object_pairs_hook=_each_once)
+
+
+def _each_once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in named:
+            raise InvalidArgumentError(f"{name!r} is fed twice")
+        named[name] = value
+    return named
+
+
+def _from_python(text: str) -> Any:
+    """The brackets keep "1,000" and "2,5" from being read as pairs."""
+    [value] = ast.literal_eval(_NonFinite().visit(ast.parse(f"[{text}]", mode="eval")))
+    return value
+
+
+class _NonFinite(ast.NodeTransformer):
+    """Takes nan and inf as results show them."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(float(node.id))
 
 
 def _file_as_string(path: str, spec: Spec) -> Any:
     with reporting("read", path):
-        return np.array(Path(path).read_bytes(), object).reshape([1] * len(spec.shape or ()))
+        return np.array(Path(expanduser(path)).read_bytes(), object).reshape([1] * len(spec.shape or ()))
 
 
 def _encode_examples(value: Any) -> Any:
@@ -75,11 +101,11 @@ def _read_named(path: Path) -> dict[str, Any]:
 
 
 def _read(path: str) -> Any:
-    is_json = not path.endswith((".npy", ".npz"))
+    is_json = not path.lower().endswith((".npy", ".npz"))
     try:
-        with reporting("read", path), open(path, "rb") as file:
+        with reporting("read", path), open(expanduser(path), "rb") as file:
             if is_json:
-                return json.load(file)
+                return _from_json(file.read())
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, EOFError, RecursionError, zipfile.BadZipFile) as error:

@@ -9,10 +9,9 @@ from typing import Any
 
 from rich.text import Text
 
-from graphexec.cli.options import Flag, Repeated
+from graphexec.cli.options import AS_SAVED, Flag, Loading
 from graphexec.cli.terminal import show, show_json
 from graphexec.compiler.support import missing_ops, why_missing
-from graphexec.formats.load import load
 from graphexec.formats.objects import SavedObjects
 from graphexec.graph import dtypes
 from graphexec.graph.graph import Graph
@@ -22,31 +21,17 @@ from graphexec.graph.specs import CompositeSpec, FeatureSpec, SignatureSpec, Spe
 _MOST_SHOWN = 12
 
 
-def inspect(
-    path: Path,
-    /,
-    *,
-    tag: Repeated = (),
-    checkpoint: Path | None = None,
-    allow_files: Flag = False,
-    json: Flag = False,
-) -> None:
+def inspect(path: Path, /, *, loading: Loading = AS_SAVED, json: Flag = False) -> None:
     """Describe a model: what it takes and gives, what it holds, and whether it will run.
 
     Parameters
     ----------
     path
         A SavedModel, a MetaGraph or a GraphDef.
-    tag
-        A tag of the SavedModel's graph to use, once for each.
-    checkpoint
-        The weights to use, in place of those that lie with the graph.
-    allow_files
-        Follow the model's links out of its folder.
     json
         Print everything, as one JSON object.
     """
-    report = _report(load(path, tags=tag or None, checkpoint=checkpoint, allow_files=allow_files))
+    report = _report(loading.load(path))
     if json:
         show_json(report)
     else:

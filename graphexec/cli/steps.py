@@ -10,11 +10,11 @@ from typing import Any
 
 from cyclopts import Parameter
 
+from graphexec.analysis.parts import usual_signature
 from graphexec.cli.feeds import gather
-from graphexec.cli.options import Flag, Repeated
+from graphexec.cli.options import Loading, Repeated
 from graphexec.compiler.cut import expose
 from graphexec.errors import InvalidArgumentError
-from graphexec.formats.load import load
 from graphexec.graph.graph import Graph, TensorSpec
 from graphexec.graph.node import Output
 from graphexec.runtime.call import Runnable
@@ -45,7 +45,7 @@ class Feeds:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Step(Feeds):
+class Step(Loading, Feeds):
     """
     Parameters
     ----------
@@ -55,12 +55,6 @@ class Step(Feeds):
         A tensor to compute, in place of calling a signature. By default, each that no node reads.
     target
         A node to run for its effect.
-    tag
-        A tag of the SavedModel's graph to use, once for each.
-    checkpoint
-        The weights to use, in place of those that lie with the graph.
-    allow_files
-        Let the model read outside its folder, and write.
     timeout
         Give up on a run after this many seconds.
     """
@@ -68,22 +62,18 @@ class Step(Feeds):
     signature: str | None = None
     fetch: Repeated = ()
     target: Repeated = ()
-    tag: Repeated = ()
-    checkpoint: Path | None = None
-    allow_files: Flag = False
     timeout: float | None = None
 
     def open(self, path: Path) -> Session:
         if self.signature and (self.fetch or self.target):
             raise InvalidArgumentError("give either --signature, or --fetch and --target")
-        graph = load(path, tags=self.tag or None, checkpoint=self.checkpoint, allow_files=self.allow_files)
-        return Session(graph, allow_files=self.allow_files)
+        return Session(self.load(path), allow_files=self.allow_files)
 
     def prepare(self, session: Session) -> tuple[Runnable, list[Any]]:
         """Return what to call, which gives a dict, and its arguments."""
         graph = session.graph
         if self.signature or (graph.signatures and not (self.fetch or self.target)):
-            serve = session.signatures[self.signature or _usual_signature(graph)]
+            serve = session.signatures[self.signature or usual_signature(graph)]
             return serve.with_options(timeout=self.timeout), [self.values(serve.input_spec)]
         feeds = self.values(partial(tensor_spec, graph))
         names = self.fetch if self.fetch or self.target else [spec.name for spec in graph.outputs]
@@ -94,10 +84,6 @@ class Step(Feeds):
 
 
 NO_FEEDS, USUAL_STEP = Feeds(), Step()
-
-
-def _usual_signature(graph: Graph) -> str:
-    return next(iter(graph.signatures)) if len(graph.signatures) == 1 else "serving_default"
 
 
 def tensor_spec(graph: Graph, name: str) -> TensorSpec:

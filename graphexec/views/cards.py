@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
-from graphexec.analysis.text import counted
+from graphexec.analysis.parts import VARIABLES
+from graphexec.analysis.text import counted, printable
+from graphexec.compose.op import is_an_op
 from graphexec.errors import OpError
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.graph import PLACEHOLDERS
 from graphexec.views import words
-from graphexec.views.markup import Markup, printable
-from graphexec.views.outline import CONSTANTS, GENERATED, VARIABLES, Item, Leaf
+from graphexec.views.markup import Markup
+from graphexec.views.outline import CONSTANTS, GENERATED, Item, Leaf
 
 # The first that matches the start of an op's name wins. Any other op is "math".
 _FAMILIES = {
@@ -70,9 +73,11 @@ def card(item: Item) -> Card:
 
 
 def family_of(leaf: Leaf) -> str:
-    op = leaf.node.op
-    if op == "PyCall" and "_reports" not in leaf.node.attrs:
-        return "plumbing"
+    return "plumbing" if leaf.node.op == "PyCall" and not is_an_op(leaf.node) else _family(leaf.node.op)
+
+
+@lru_cache(1024)
+def _family(op: str) -> str:
     return next((name for name, pattern in _FAMILIES.items() if re.match(pattern, op)), "math")
 
 

@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from graphexec.analysis import summarize, text
+from graphexec.analysis.text import printable
 from graphexec.errors import OpError
 from graphexec.graph.node import Node
 from graphexec.views import words
 from graphexec.views.cards import Overlay
-from graphexec.views.markup import Markup, join, printable, table, tag
+from graphexec.views.markup import Markup, join, table, tag
 from graphexec.views.outline import CONSTANTS, Body, Item, Leaf
 from graphexec.views.tensors import summary_view
 

@@ -7,6 +7,7 @@ from functools import singledispatch
 from typing import Any, TypeAlias
 
 from graphexec.analysis import Diff, NonFinite, Observation, Profile, Summary, Trial, text
+from graphexec.analysis.text import printable
 from graphexec.compose.function import Composed
 from graphexec.framework.resources import ResourceMgr
 from graphexec.graph import dtypes
@@ -18,7 +19,7 @@ from graphexec.views.details import node_details
 from graphexec.views.drawing import Drawing, draw
 from graphexec.views.extra import MissingExtraError
 from graphexec.views.findings import diff_view, nonfinite_view
-from graphexec.views.markup import Markup, join, printable, table, tag
+from graphexec.views.markup import Markup, join, table, tag
 from graphexec.views.tensors import summary_view
 from graphexec.views.timeline import profile_view
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -66,8 +67,8 @@ def draw(
     function: draw this function of the graph's library alone.
     depth: how many levels of scopes and functions to open; by default, as many as stay readable.
     """
-    if depth is not None and depth < 0:
-        raise InvalidArgumentError(f"depth is 0 or more, not {depth}")
+    if depth is not None and not (isinstance(depth, Integral) and depth >= 0):
+        raise InvalidArgumentError(f"depth is 0 or more, not {depth!r}")
     outline = _outline(subject)
     if function is not None:
         outline = Outline(outline.graph, outline.library.instantiate(FunctionRef(function)))
@@ -125,5 +126,5 @@ def _outline(subject: Drawable) -> Outline:
                 f"{subject!r} has no graph until it is called, or traced with .trace(...)"
             )
     raise InvalidArgumentError(
-        f"expected a Graph, a Session, a signature or a function to draw, but got {type(subject).__name__}"
+        f"expected a Graph, a Session, a signature or a gx.function to draw, but got {type(subject).__name__}"
     )

@@ -8,11 +8,12 @@ from collections import deque
 from functools import cache
 from typing import Any, TypeAlias
 
+from graphexec.analysis.text import printable
 from graphexec.views.cards import Overlay
 from graphexec.views.details import item_details
 from graphexec.views.extra import require
 from graphexec.views.folding import readable, to_depth
-from graphexec.views.markup import Markup, printable, tag
+from graphexec.views.markup import Markup, tag
 from graphexec.views.outline import Item, Leaf, Outline
 from graphexec.views.picture import asset, picture
 

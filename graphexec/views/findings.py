@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from graphexec.analysis import Change, Diff, NonFinite, Summary, text
+from graphexec.analysis.text import printable
 from graphexec.views.cards import Mark, Overlay
 from graphexec.views.details import section
-from graphexec.views.markup import Markup, join, printable, table, tag
+from graphexec.views.markup import Markup, join, side_by_side, table, tag
 from graphexec.views.outline import Item, Leaf, Outline
 from graphexec.views.tensors import summary_view
 
@@ -27,17 +28,13 @@ def diff_view(diff: Diff) -> Markup:
     more = f", of which the first {_MOST_CHANGES}" * (len(diff.changes) > _MOST_CHANGES)
     parts = [tag("p", title + more), table(rows, ("change", "where", "what")) if rows else None]
     if first := diff.first:
-        parts += [tag("p", repr(first)), _side_by_side([("before", first.before), ("after", first.after)])]
+        parts += [tag("p", repr(first)), _summaries([("before", first.before), ("after", first.after)])]
     return join(parts)
 
 
 def nonfinite_view(found: NonFinite) -> Markup:
-    others = (tag("p", _headline(each)) for each in found.held[:_MOST_CHANGES])
-    return join([tag("p", tag("b", _headline(found))), _side_by_side(_values(found)), others])
-
-
-def _headline(found: NonFinite) -> str:
-    return repr(found).partition("\n")[0]
+    others = (tag("p", each.headline) for each in found.held[:_MOST_CHANGES])
+    return join([tag("p", tag("b", found.headline)), _summaries(_values(found)), others])
 
 
 def _values(found: NonFinite) -> list[tuple[str, Summary]]:
@@ -45,9 +42,8 @@ def _values(found: NonFinite) -> list[tuple[str, Summary]]:
     return [*inputs, (f"output {found.port}", found.output)]
 
 
-def _side_by_side(values: Iterable[tuple[str, Summary]]) -> Markup:
-    columns = (tag("div", tag("h5", title), summary_view(summary)) for title, summary in values)
-    return tag("div", columns, style="display:flex;flex-wrap:wrap;gap:0 2em")
+def _summaries(values: Iterable[tuple[str, Summary]]) -> Markup:
+    return side_by_side((tag("h5", title), summary_view(summary)) for title, summary in values)
 
 
 def _named(outline: Outline, paths: Iterable[str]) -> list[Leaf]:

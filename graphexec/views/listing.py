@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphexec.analysis.text import counted
+from graphexec.analysis.text import counted, printable
 from graphexec.views.explorer import Explorer
-from graphexec.views.markup import printable
 from graphexec.views.outline import Item, Leaf
 
 _MOST_LINES = 60

@@ -7,18 +7,13 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from graphexec.analysis.text import printable
+
 _VOID = ("img", "meta")
 
 
 class Markup(str):
     """Finished markup, which is not escaped again."""
-
-
-def printable(text: str, most: int | None = None) -> str:
-    """Spell out control characters, which XML forbids and terminals obey, and drop the middle if too long."""
-    if most is not None and len(text) > most:
-        text = text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def join(content: Any) -> Markup:
@@ -51,6 +46,10 @@ def table(rows: Iterable[Iterable[Any]], head: Iterable[str] = (), right: Iterab
     return tag(
         "table", tag("thead", row("th", head)) if head else None, tag("tbody", (row("td", r) for r in rows))
     )
+
+
+def side_by_side(columns: Iterable[Any]) -> Markup:
+    return tag("div", (tag("div", each) for each in columns), style="display:flex;flex-wrap:wrap;gap:0 2em")
 
 
 def width(text: str, size: float) -> float:

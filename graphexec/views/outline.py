@@ -14,17 +14,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from graphexec.analysis.parts import VARIABLES, functions_by_attr
 from graphexec.errors import OpError
 from graphexec.graph import dag, dtypes
-from graphexec.graph.attrs import FunctionRef, element_type
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
-from graphexec.graph.library import Library
-from graphexec.graph.node import Node
+from graphexec.graph.node import Node, Output
 from graphexec.graph.specs import SignatureSpec, tensor_names
 
 CONSTANTS = ("Const", "HostConst", "PyConst")
-VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _PASS_ALONG = ("Identity", "ReadVariableOp", "NoOp", "Enter")
 GENERATED = re.compile(r"(.+)_line(\d+)(_\d+)?")  # how tracing names a node
 UPKEEP = "(in no signature)"
@@ -113,7 +111,7 @@ class Leaf(Item):
         with suppress(OpError):  # A node whose function is missing is still worth seeing.
             return [
                 Body.of(self.outline, function, role, self)
-                for role, function in _functions(self.node, self.outline.library)
+                for role, function in functions_by_attr(self.node, self.outline.library).items()
             ]
         return ()
 
@@ -220,22 +218,7 @@ class Outline:
 def _serving(graph: Graph, signature: SignatureSpec) -> set[str]:
     feeds = tensor_names(signature.inputs)
     needed = graph.between(feeds, [*tensor_names(signature.outputs), *signature.targets])
-    return {node.name for node in needed} | {name.rpartition(":")[0] or name for name in feeds}
-
-
-def _functions(node: Node, library: Library) -> Iterator[tuple[str, Function]]:
-    """Yield each function that a node may run, with the name that a stream's Frame gives it."""
-    if node.op in library:
-        yield "f", library.instantiate(FunctionRef(node.op, node.attrs))
-    elif op := library.signature(node.op):
-        for attr in op.attrs:
-            if element_type(attr.type) != "func" or (name := attr.name) not in node.attrs:
-                continue
-            attr.check(held := node.attrs[name])
-            if isinstance(held, tuple):
-                yield from ((f"{name}[{at}]", library.instantiate(each)) for at, each in enumerate(held))
-            else:
-                yield name, library.instantiate(held)
+    return {node.name for node in needed} | {Output.parse(name).node for name in feeds}
 
 
 def _grouped(outline: Outline, named: Sequence[tuple[Sequence[str], Leaf]]) -> list[Item]:

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-from graphexec.analysis.text import counted
+from graphexec.analysis.text import counted, printable
 from graphexec.views.cards import Card, Mark, Overlay, card
 from graphexec.views.layout import CLUSTER_HEADER, Box, Link, Shape, lay_out
-from graphexec.views.markup import Markup, join, printable, tag, width
+from graphexec.views.markup import Markup, join, tag, width
 from graphexec.views.outline import Body, Item, Leaf, Scope
 
 _TITLE, _NOTE, _LINE = 12, 10, 13  # two font sizes, and the height of a line of notes
@@ -25,7 +26,7 @@ _MOST_EDGES = 300  # in one layout, since dot's time grows much faster than thei
 _MOST_SPAN = 4000  # and so it does with the ranks that they cross
 
 
-class Drawing(NamedTuple):
+class _Figure(NamedTuple):
     markup: Markup
     width: float
     height: float
@@ -75,9 +76,9 @@ class _Painter:
     def __init__(self, unfolded: Set[int], overlay: Overlay) -> None:
         self.unfolded, self.overlay, self.left_out = unfolded, overlay, 0
 
-    def group(self, top: Item) -> Drawing:
+    def group(self, top: Item) -> _Figure:
         """Draw the members of a body or a scope, and the edges among them."""
-        boxes: dict[Item, tuple[Shape, Drawing]] = {}
+        boxes: dict[Item, tuple[Shape, _Figure]] = {}
         clusters: dict[Item, Shape] = {}
 
         def shape_of(item: Item) -> Shape:
@@ -101,9 +102,9 @@ class _Painter:
             map(_wire, links, edges.values()),
             (drawing.at(shape.box.x, shape.box.y) for shape, drawing in boxes.values()),
         )
-        return Drawing(join(layers), *size)
+        return _Figure(join(layers), *size)
 
-    def functions(self, caller: Leaf) -> Drawing:
+    def functions(self, caller: Leaf) -> _Figure:
         """Draw a node's functions side by side. A lone one needs no frame."""
         if len(caller.children) == 1:
             return self.group(caller.children[0])
@@ -114,7 +115,7 @@ class _Painter:
         for panel in panels:
             placed.append(panel.at(x, 0))
             x += panel.width + _PAD
-        return Drawing(join(placed), x - _PAD, max(panel.height for panel in panels))
+        return _Figure(join(placed), x - _PAD, max(panel.height for panel in panels))
 
     def _edges(self, boxes: list[Item]) -> dict[tuple[Item, Item], _Edge]:
         holder = {leaf: box for box in boxes for leaf in box.leaves()}
@@ -129,7 +130,7 @@ class _Painter:
         self.left_out += len(edges) - len(kept)
         return {ends: edge for ends, edge in edges.items() if ends in kept}
 
-    def _box(self, item: Item) -> Drawing:
+    def _box(self, item: Item) -> _Figure:
         face, mark = card(item), self.overlay.mark(item)
         rows = [row for row in (("note", face.note), ("held", face.held), ("badge", mark.badge)) if row[1]]
         title = face.title + "  +" * bool(item.children)
@@ -145,16 +146,16 @@ class _Painter:
                 for at, (kind, line) in enumerate(rows)
             ),
         )
-        return Drawing(_item(item, face, mark, "folded" * bool(item.children), content), across, down)
+        return _Figure(_item(item, face, mark, "folded" * bool(item.children), content), across, down)
 
-    def _caller(self, item: Item) -> Drawing:
+    def _caller(self, item: Item) -> _Figure:
         assert isinstance(item, Leaf)
         return self._framed(item, card(item), self.functions(item))
 
-    def _panel(self, body: Body) -> Drawing:
+    def _panel(self, body: Body) -> _Figure:
         return self._framed(body, Card("plumbing", body.label), self.group(body))
 
-    def _framed(self, item: Item, face: Card, inner: Drawing) -> Drawing:
+    def _framed(self, item: Item, face: Card, inner: _Figure) -> _Figure:
         mark, note = self.overlay.mark(item), face.note
         face = face._replace(family="plumbing") if face.title == "Call" else face
         title_end = _PAD + width(face.title, _TITLE) + 6
@@ -167,7 +168,7 @@ class _Painter:
             _text("badge", mark.badge, across - _PAD, 18, "end"),
             inner.at((across - inner.width) / 2, 28),
         )
-        return Drawing(_item(item, face, mark, "open", content), across, down)
+        return _Figure(_item(item, face, mark, "open", content), across, down)
 
     def _cluster(self, scope: Item, box: Box) -> Markup:
         face = card(scope)
@@ -190,13 +191,10 @@ def _shortest(edges: list[tuple[Item, Item]], boxes: list[Item]) -> set[tuple[It
     rank = dict.fromkeys(boxes, 0)
     for tail, head in sorted(edges, key=lambda edge: place[edge[1]]):
         rank[head] = max(rank[head], rank[tail] + 1)
-    kept, total = set(), 0
-    for edge in sorted(edges, key=lambda edge: abs(rank[edge[1]] - rank[edge[0]]))[
-        : _MOST_EDGES + len(boxes)
-    ]:
-        if (total := total + abs(rank[edge[1]] - rank[edge[0]])) <= _MOST_SPAN:
-            kept.add(edge)
-    return kept
+    spans = {(tail, head): abs(rank[head] - rank[tail]) for tail, head in edges}
+    nearest = sorted(edges, key=spans.__getitem__)[: _MOST_EDGES + len(boxes)]
+    totals = accumulate(map(spans.__getitem__, nearest))
+    return {edge for edge, total in zip(nearest, totals, strict=True) if total <= _MOST_SPAN}
 
 
 def _item(item: Item, face: Card, mark: Mark, fold: str, content: Any) -> Markup:

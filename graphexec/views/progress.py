@@ -9,11 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from graphexec.analysis.text import counted
+from graphexec.analysis.text import counted, printable
 from graphexec.runtime.events import Event, Stream
 from graphexec.runtime.loops import cancel_and_wait
 from graphexec.views.ipython import running_shell
-from graphexec.views.markup import printable
 
 _SECONDS_BETWEEN_UPDATES = 0.2
 

@@ -6,7 +6,9 @@ import base64
 from collections.abc import Iterator, Sequence
 
 from graphexec.analysis import Cost, Profile, Span, text
-from graphexec.views.markup import Markup, join, printable, table, tag, width
+from graphexec.analysis.profiling import FIGURES
+from graphexec.analysis.text import printable
+from graphexec.views.markup import Markup, join, side_by_side, table, tag, width
 from graphexec.views.picture import asset
 
 _WIDTH, _LANE, _MARGIN, _AXIS = 760, 20, 12, 22
@@ -16,36 +18,16 @@ _TOP = 8
 
 
 def profile_view(profile: Profile) -> Markup:
-    total = sum(cost.seconds for cost in profile.ops)
+    # A notebook strips inline SVG from HTML that it distrusts.
     source = "data:image/svg+xml;base64," + base64.b64encode(timeline(profile).encode()).decode()
-    summary = f"The run took {text.duration(profile.seconds)}, and its nodes {text.duration(total)} in all."
-    tables = (
-        _costs("op", profile.ops, total),
-        _costs("node", [c for c in profile.nodes if not c.encloses], total),
-    )
-    return join(
-        [
-            tag("p", summary),
-            tag(
-                "img", src=source, alt="timeline"
-            ),  # A notebook strips inline SVG from HTML that it distrusts.
-            tag("div", (tag("div", each) for each in tables), style="display:flex;flex-wrap:wrap;gap:0 2em"),
-        ]
-    )
+    nodes = [cost for cost in profile.nodes if not cost.encloses]
+    tables = side_by_side([_costs(profile, "op", profile.ops), _costs(profile, "node", nodes)])
+    return join([tag("p", f"{profile.headline}."), tag("img", src=source, alt="timeline"), tables])
 
 
-def _costs(noun: str, costs: Sequence[Cost], total: float) -> Markup:
-    rows = (
-        (
-            printable(c.name, 48),
-            f"{c.runs:,}",
-            text.duration(c.seconds),
-            f"{c.seconds / (total or 1):.0%}",
-            text.size(c.nbytes),
-        )
-        for c in costs[:_TOP]
-    )
-    return table(rows, (noun, "runs", "time", "share", "output"), right=range(1, 5))
+def _costs(profile: Profile, noun: str, costs: Sequence[Cost]) -> Markup:
+    rows = ((printable(cost.name, 48), *profile.figures(cost)) for cost in costs[:_TOP])
+    return table(rows, (noun, *FIGURES), right=range(1, 5))
 
 
 def timeline(profile: Profile) -> str:
