@@ -1,5 +1,7 @@
 """Switch, Merge, loop frames, refs and TensorArrays."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,47 @@ def test_loops_nest_deeply(run):
 
     x = g.placeholder("x")
     assert run(g, nest(40, x, x), {x: 2}) == [-2]
+
+
+def stays_on_numpy(g, fetches, feeds):
+    """Return a step's results, and the ops that machine code did not take."""
+    with gx.Session(g.load(), native=True) as session:
+        step = session.bind(fetches, list(feeds))
+        return step.sync(*feeds.values()), re.findall(r"(\w+) '.*' stays on NumPy", step.explain())
+
+
+@pytest.mark.parametrize(("truth", "indices"), [(False, [0, 1]), (True, [1, 0])])
+def test_a_merge_compiles_with_the_index_of_its_live_input(truth, indices):
+    g = Builder()
+    if_false, if_true = g.Switch(1.0, p := g.placeholder("p", "bool"))
+    fetches = [g.Merge(pair)[1] for pair in ([if_false, if_true], [g.Neg(if_true), if_false])]
+    assert stays_on_numpy(g, fetches, {p: truth}) == (indices, [])
+
+
+def test_a_loop_compiles_though_another_part_of_the_step_is_irregular():
+    g = Builder()
+    [y] = count_to(g, n := g.placeholder("n", "int32"), lambda i, x: [g.Mul(x, x)], 0, 2.0)
+    [z] = count_to(g, n, lambda i, x: [g.Neg(x)], 0, y)
+    in_a_branch = g.Sqrt(g.Switch(y, g.Greater(n, 0))[1])
+    results, ops = stays_on_numpy(g, [z, in_a_branch], {n: 3})
+    assert results == [-256, 16]
+    assert {"Mul", "Neg", "PartitionedCall"}.isdisjoint(ops)
+
+
+def test_a_loop_runs_with_those_of_its_inputs_that_are_alive(run):
+    g = Builder()
+    dead, _ = g.Switch(1.0, p := g.placeholder("p", "bool"))
+    lost, kept = count_to(g, g.const(3), lambda i, *state: map(g.Neg, state), 0, dead, 2.0)
+    assert run(g, g.Merge([lost, kept]), {p: True}) == [-2, 1]
+
+
+def test_a_target_in_a_loop_runs_though_another_part_of_the_step_is_irregular(capsys):
+    g = Builder()
+    count_to(g, g.const(2), lambda i: [g.Print(i, [i], name="say")][:0], 0)
+    in_a_branch = g.Switch(1.0, True)[1]
+    with gx.Session(g.load()) as session:
+        assert session.run_sync(in_a_branch, targets=["say"]) == 1
+    assert capsys.readouterr().err == "[0]\n[1]\n"
 
 
 def test_a_tensor_in_a_loop_cannot_be_fetched(run):

@@ -9,19 +9,28 @@ from tests.graphs import Builder, Tensor
 METADATA = bytes([1, 0, 1, *[0xFF] * 9, 1]) + shapes.to_proto((None,)).SerializeToString()
 
 
-def stacked_constant(type_name, metadata):
-    g = Builder()
+def stacked_constant(g, type_name="tensorflow::TensorList", metadata=METADATA):
     node = g.node("list", "Const")
     node.attr["dtype"].type = node.attr["value"].tensor.dtype = dtypes.to_enum(dtypes.VARIANT)
     items = [tensors.to_proto(np.float32([1, 2]))]
     node.attr["value"].tensor.variant_val.add(type_name=type_name, metadata=metadata, tensors=items)
-    g.TensorListStack(Tensor("list:0", "list", dtypes.VARIANT), -1, element_dtype="float32", name="rows")
-    return g
+    handle = Tensor("list:0" if g.definition is None else "list:output:0", "list", dtypes.VARIANT)
+    return g.TensorListStack(handle, -1, element_dtype="float32")
 
 
-def test_a_constant_can_hold_a_list():
-    with gx.Session(stacked_constant("tensorflow::TensorList", METADATA).load()) as session:
-        assert session.run_sync("rows").tolist() == [[0, 0], [1, 2]]
+@pytest.mark.parametrize(
+    "place",
+    [
+        stacked_constant,
+        lambda g: g.PartitionedCall([], f=stacked_constant)[0],
+        lambda g: g.If(True, [], then_branch=stacked_constant, else_branch=stacked_constant)[0],
+    ],
+    ids=["graph", "call", "branch"],
+)
+def test_a_constant_can_hold_a_list(place):
+    rows = place(g := Builder())
+    with gx.Session(g.load()) as session:
+        assert session.run_sync(rows).tolist() == [[0, 0], [1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +38,6 @@ def test_a_constant_can_hold_a_list():
     [("tensorflow::TensorList", METADATA[:5], "cut off"), ("Other", b"", "'Other' cannot be decoded")],
 )
 def test_a_constant_that_cannot_be_decoded_is_refused(type_name, metadata, problem):
-    graph = stacked_constant(type_name, metadata).load()
-    with gx.Session(graph) as session, pytest.raises(gx.errors.OpError, match=problem):
-        session.run_sync("rows")
+    rows = stacked_constant(g := Builder(), type_name, metadata)
+    with gx.Session(g.load()) as session, pytest.raises(gx.errors.OpError, match=problem):
+        session.run_sync(rows)

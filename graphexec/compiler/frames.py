@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from graphexec.compiler.nesting import (
     Gate,
     Turn,
+    among,
     argument_for,
     as_identity,
     check_arity,
@@ -33,7 +34,18 @@ _BORDERS = ("Enter", "Exit", "NextIteration")
 class Frame:
     name: str
     parent: Frame | None
+    outermost: Frame | None = None  # the loop that holds it and is in no other, which may be itself
     children: dict[str, Frame] = field(default_factory=dict)
+
+    @property
+    def is_outermost(self) -> bool:
+        return self.outermost is self
+
+    def child(self, name: str) -> Frame:
+        if name not in self.children:
+            child = self.children[name] = Frame(name, self)
+            child.outermost = self.outermost or child
+        return self.children[name]
 
     def __str__(self) -> str:
         return f"in the loop {self.name!r}" if self.parent else "outside every loop"
@@ -71,11 +83,15 @@ def _frame_after(node: Node, frame: Frame) -> Frame:
         return frame
     check_arity(node)
     if role(node) == "Enter":
-        name = node.attr("frame_name")
-        return frame.children.setdefault(name, Frame(name, frame))
+        return frame.child(node.attr("frame_name"))
     if frame.parent is None:
         raise InvalidArgumentError(f"it must be in a loop, but is {frame}", node.name, node.op)
     return frame.parent if role(node) == "Exit" else frame
+
+
+def home_of(node: Node, frames: dict[str, Frame]) -> Frame:
+    """Return the frame that a node is part of. An Exit is part of the one that it leaves."""
+    return frames[node.inputs[0].node if role(node) == "Exit" else node.name]
 
 
 def collapse_frames(function: Function) -> Function:
@@ -84,7 +100,7 @@ def collapse_frames(function: Function) -> Function:
     frames = frames_of(function)
     members: defaultdict[Frame, list[Node]] = defaultdict(list)
     for node in function.nodes:
-        members[frames[node.inputs[0].node if role(node) == "Exit" else node.name]].append(node)
+        members[home_of(node, frames)].append(node)
     outwards = [frame for frame in dict.fromkeys(frames.values()) if frame.parent is None]
     for frame in outwards:
         outwards += frame.children.values()
@@ -93,7 +109,7 @@ def collapse_frames(function: Function) -> Function:
         if frame.parent is not None:
             members[frame.parent] += _collapsed(frame, members.pop(frame), targets)
     nodes = members[outwards[0]]
-    return _ordered(replace(function, nodes=tuple(nodes), targets=_among(nodes, targets)))
+    return _ordered(replace(function, nodes=tuple(nodes), targets=among(nodes, targets)))
 
 
 def _collapsed(frame: Frame, nodes: list[Node], targets: set[str]) -> list[Node]:
@@ -109,7 +125,7 @@ def _collapsed(frame: Frame, nodes: list[Node], targets: set[str]) -> list[Node]
         tuple(argument_for(earlier.get(node.name, node.name), node) for node in enters + nexts),
         tuple(inner),
         tuple(Output(node.name) for node in nexts + exits),
-        _among(inner, targets),
+        among(inner, targets),
     )
     attrs = {
         "f": _ordered(turn),
@@ -132,10 +148,6 @@ def _waiting_for(node: Node, names: dict[str, str]) -> Node:
     if names.keys().isdisjoint(node.control_inputs):
         return node
     return replace(node, control_inputs=tuple(names.get(name, name) for name in node.control_inputs))
-
-
-def _among(nodes: list[Node], names: set[str]) -> tuple[str, ...]:
-    return tuple(node.name for node in nodes if node.name in names)
 
 
 def _ordered(function: Function) -> Function:

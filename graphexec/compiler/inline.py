@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from graphexec.compiler.allowance import Allowance
-from graphexec.compiler.nesting import Turn, dtype_of, makes_ref, role, roles
+from graphexec.compiler.nesting import FORKS, Turn, dtype_of, makes_ref, role, roles
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
@@ -16,7 +16,6 @@ from graphexec.graph.opdef import flat_dtypes
 from graphexec.limits import check_nesting
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_KILLERS = ("Switch", "_SwitchN", "Enter")  # the ops after which a value may be dead
 
 
 def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:
@@ -66,7 +65,7 @@ class _Inliner:
     def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
         for node in (as_call(node, self.library) for node in nodes):
             self.nodes[node.name] = node
-            if role(node) in _KILLERS or (
+            if role(node) in FORKS or (
                 self.may_be_dead and not self.may_be_dead.isdisjoint(node.predecessors)
             ):
                 self.may_be_dead.add(node.name)
@@ -90,7 +89,7 @@ class _Inliner:
                 raise InvalidArgumentError(
                     f"{body.name!r} takes {len(body.arguments)} inputs, not {len(node.inputs)}"
                 )
-            has_v1_control_flow = not roles(body).isdisjoint(_KILLERS)
+            has_v1_control_flow = not roles(body).isdisjoint(FORKS)
             return None if body.name in stack or has_v1_control_flow else body.pruned()
 
     def _instantiate(self, call: Node, body: Function) -> Iterator[Node]:

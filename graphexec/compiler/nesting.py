@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from graphexec.errors import InvalidArgumentError, OpError
@@ -10,7 +10,10 @@ from graphexec.graph.dtypes import DType
 from graphexec.graph.function import ARGUMENT, Function
 from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
-from graphexec.graph.opdef import flat_dtypes, spans
+from graphexec.graph.opdef import spans
+
+# The ops after which a value may be dead. An Enter is one, since a loop may never reach an Exit.
+FORKS = ("Switch", "_SwitchN", "Enter")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,11 @@ def as_identity(node: Node, tensor: Output) -> Node:
     return Node(node.name, op, (tensor,), {"T": node.attr("T")}, node.control_inputs)
 
 
+def among(nodes: Iterable[Node], names: Container[str]) -> tuple[str, ...]:
+    """Return those of the names that these nodes have."""
+    return tuple(node.name for node in nodes if node.name in names)
+
+
 def rewired(node: Node, moved: Mapping[Output, Output]) -> Node:
     if moved.keys().isdisjoint(node.inputs):
         return node
@@ -81,7 +89,7 @@ def ref_ports(sources: Iterable[tuple[Node, int]]) -> frozenset[int]:
 def dtype_of(node: Node, port: int = 0) -> DType:
     op = find_op(node.op)
     with node.blamed():
-        types = flat_dtypes(op.outputs, op.with_defaults(node.attrs)) if op else ()
+        types = op.output_dtypes(node.attrs) if op else ()
         if port >= len(types):
             raise InvalidArgumentError(f"it has no output {port}")
     return types[port]

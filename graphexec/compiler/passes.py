@@ -9,6 +9,7 @@ from graphexec.compiler.dead import pass_dead_values
 from graphexec.compiler.flows import carry_arrays_in_flows
 from graphexec.compiler.frames import collapse_frames
 from graphexec.compiler.inline import inline_calls
+from graphexec.compiler.lone_loops import structure_lone_loops
 from graphexec.compiler.nesting import has_refs
 from graphexec.compiler.program import Program
 from graphexec.compiler.refs import read_refs
@@ -32,9 +33,10 @@ def compile_function(
     A function that is `watched` keeps its TF1 control flow as it is wired.
     """
     function = decode_variant_constants(inline_calls(function.pruned(), library, binder.allowance))
-    if fuse and not watched and (structured := structure(carry_arrays_in_flows(function))) is not function:
-        # Calls after a Merge have become safe from dead values.
-        function = inline_calls(structured, library, binder.allowance)
+    if fuse and not watched:
+        structured = structure_lone_loops(structure(carry_arrays_in_flows(function)))
+        if structured is not function:  # Calls after a Merge or an Exit have become safe from dead values.
+            function = inline_calls(structured, library, binder.allowance)
     function = collapse_frames(function)
     program = binder.program(function)
     if observe:

@@ -1,7 +1,8 @@
 """Rewrite TF1 loops and conditionals as While and If, which the native tier can compile.
 
 Each Switch, Enter, Exit, Merge and NextIteration leaves an Identity of its name behind, so control edges
-and the moments at which refs are read stay as they were. If any wiring is irregular, nothing is rewritten.
+and the moments at which refs are read stay as they were. If any wiring is irregular, nothing is rewritten
+here, and lone_loops.py tries each loop apart.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import networkx as nx
+import numpy as np
 
 from graphexec.compiler.nesting import (
     Gate,
     Nested,
+    among,
     argument_for,
     as_identity,
+    check_arity,
     dtype_of,
     makes_ref,
     rewired,
@@ -28,20 +32,50 @@ from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.node import Node, Output
 
-_BOOL = dtypes.from_name("bool")
+_BOOL, _INT32 = dtypes.from_name("bool"), dtypes.from_name("int32")
 
 
 def structure(function: Function) -> Function:
     if isinstance(function, Nested) or "Switch" not in roles(function):
         return function
     try:
-        builder = _Builder(Scopes(function), function.targets)
+        plain = _without_value_indices(function)
+        builder = _Builder(Scopes(plain), plain.targets)
         nodes = builder.contents(builder.scopes.root, 0)
-        results = tuple(map(builder.through_switch, function.results))
-        return replace(function, nodes=tuple(nodes), results=results, targets=builder.among(nodes)).pruned()
+        results = tuple(map(builder.through_switch, plain.results))
+        targets = among(nodes, builder.targets)
+        return replace(function, nodes=tuple(nodes), results=results, targets=targets).pruned()
     except (IrregularError, InvalidArgumentError):
         # An If that needs its own result makes a cycle. The general path runs that, and reports any fault.
         return function
+
+
+def _without_value_indices(function: Function) -> Function:
+    """Take each Merge's second output, which says what input was alive, from a Merge of constants."""
+    read = {*function.results, *(tensor for node in function.nodes for tensor in node.inputs)}
+    merges = [node for node in function.nodes if node.op == "Merge" and Output(node.name, 1) in read]
+    if not merges:
+        return function
+    moved = {Output(node.name, 1): Output(f"{node.name} (index)") for node in merges}
+    nodes = [*function.nodes, *(added for node in merges for added in _index_of(node))]
+    results = tuple(moved.get(tensor, tensor) for tensor in function.results)
+    return replace(function, nodes=tuple(rewired(node, moved) for node in nodes), results=results).pruned()
+
+
+def _index_of(merge: Node) -> Iterator[Node]:
+    check_arity(merge)
+    numbers = [Output(f"{merge.name} (index {at})") for at in range(len(merge.inputs))]
+    for at, (tensor, number) in enumerate(zip(merge.inputs, numbers, strict=True)):
+        # A control edge cannot name one output of a Switch.
+        yield (pivot := Node(f"{merge.name} (input {at})", "Identity", (tensor,), {"T": merge.attr("T")}))
+        yield Node(number.node, "Const", (), {"dtype": _INT32, "value": np.array(at, _INT32)}, (pivot.name,))
+    yield Node(
+        f"{merge.name} (index)",
+        "Merge",
+        tuple(numbers),
+        {"T": _INT32, "N": len(numbers)},
+        merge.control_inputs,
+    )
 
 
 class _Builder:
@@ -52,9 +86,6 @@ class _Builder:
 
     def through_switch(self, tensor: Output) -> Output:
         return self._one_port.get(tensor, tensor)
-
-    def among(self, nodes: Iterable[Node]) -> tuple[str, ...]:
-        return tuple(node.name for node in nodes if node.name in self.targets)
 
     def contents(self, scope: Scope, depth: int, own: Choice | None = None) -> list[Node]:
         """Return a scope's nodes, with one for each loop or conditional in it but for a loop's `own`."""
@@ -114,7 +145,7 @@ class _Builder:
             "Tin": tuple(dtype_of(self.nodes[tensor.node], tensor.port) for tensor in captured),
             "Tout": tuple(map(dtype_of, merges)),
         }
-        if self.among(nodes):
+        if among(nodes, self.targets):
             self.targets.add(name)
         yield (test := _scalar(f"{name} test", self.through_switch(predicate)))
         yield Gate(name, "If", (Output(test.name), *captured), attrs, tuple(awaited))
@@ -131,8 +162,7 @@ class _Builder:
         arguments = [argument_for(f"{each} (in)", self.nodes[each.node], each.port) for each in captured]
         moved = {tensor: Output(node.name) for tensor, node in zip(captured, arguments, strict=True)}
         # A Merge reads a ref, and so does the Identity that takes its place on each branch.
-        pairs = zip(merges, results, strict=True)
-        ends = [replace(as_identity(merge, tensor), control_inputs=()) for merge, tensor in pairs]
+        ends = [as_identity(merge, tensor) for merge, tensor in zip(merges, results, strict=True)]
         return self._function(name, arguments, [rewired(node, moved) for node in nodes + ends], ends)
 
     def _while(self, loop: Loop, depth: int) -> Iterator[Node]:
@@ -149,7 +179,7 @@ class _Builder:
             ),
             "T": tuple(map(dtype_of, state)),
         }
-        if self.among(test + body + state):
+        if among(test + body + state, self.targets):
             self.targets.add(name)
         enters = [*(first for first, _ in loop.variables.values()), *loop.constants]
         yield Gate(name, "While", tuple(Output(node.name) for node in enters), attrs)
@@ -161,12 +191,15 @@ class _Builder:
     ) -> Function:
         """Its caller has waited for whatever is outside it, so those control edges go."""
         inside = {node.name for node in nodes}
-        nodes = [
-            replace(node, control_inputs=tuple(name for name in node.control_inputs if name in inside))
-            for node in nodes
-        ]
+        nodes = [_waiting_only_for(inside, node) for node in nodes]
         results = tuple(Output(node.name) for node in ends)
-        return Nested(name, tuple(arguments), tuple(nodes), results, self.among(nodes)).pruned()
+        return Nested(name, tuple(arguments), tuple(nodes), results, among(nodes, self.targets)).pruned()
+
+
+def _waiting_only_for(names: set[str], node: Node) -> Node:
+    if names.issuperset(node.control_inputs):
+        return node
+    return replace(node, control_inputs=tuple(name for name in node.control_inputs if name in names))
 
 
 def _borrowed(body: list[Node], test: list[Node]) -> list[Node]:

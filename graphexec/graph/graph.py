@@ -15,7 +15,7 @@ from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 from graphexec.graph.model import Model
 from graphexec.graph.node import Node, Output
-from graphexec.graph.opdef import checked_attr, flat_dtypes
+from graphexec.graph.opdef import checked_attr
 from graphexec.graph.specs import SignatureSpec
 from graphexec.graph.specs import TensorSpec as TensorSpec
 
@@ -102,7 +102,7 @@ class Graph(Displayed):
         """Return the dtype of each of a node's outputs, or none if its op is unknown."""
         op = self.library.signature(node.op)
         with node.blamed():
-            return flat_dtypes(op.outputs, op.with_defaults(node.attrs)) if op else ()
+            return op.output_dtypes(node.attrs) if op else ()
 
     def result_dtypes(self, function: Function) -> tuple[DType, ...]:
         nodes = {node.name: node for node in function.arguments + function.nodes}

@@ -96,6 +96,11 @@ class AttrDef:
     allowed: tuple[str, ...] = ()  # strings, or the names of dtypes
     minimum: int | None = None  # of an int, or of a list's length
 
+    def value_in(self, attrs: Mapping[str, Any]) -> Any:
+        if (value := attrs.get(self.name, self.default)) is REQUIRED:
+            raise _missing(self.name, self.type)
+        return value
+
     def check(self, value: Any) -> None:
         _check_type(self.name, value, self.type)
         size = len(value) if isinstance(value, tuple) else value
@@ -149,6 +154,15 @@ class OpDef:
         """The position of each output, unless that depends on a node's attrs."""
         return None if any(arg.is_list for arg in self.outputs) else spans(self.outputs, {})
 
+    @cached_property
+    def _output_attrs(self) -> tuple[AttrDef, ...]:
+        names = {name for arg in self.outputs for name in (arg.type, arg.count_attr)}
+        return tuple(attr for attr in self.attrs if attr.name in names)
+
+    def output_dtypes(self, attrs: Mapping[str, Any]) -> tuple[DType, ...]:
+        """Return the dtype of each output of a node, looking only at the attrs that decide them."""
+        return flat_dtypes(self.outputs, {attr.name: attr.value_in(attrs) for attr in self._output_attrs})
+
     def with_defaults(self, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return `attrs` over the defaults, having seen that none is missing. Decodes nothing."""
         for attr in self.attrs:
@@ -158,12 +172,9 @@ class OpDef:
 
     def checked_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the value of each attr that the op declares, having seen that it is allowed."""
-        values = {}
+        values = {attr.name: attr.value_in(attrs) for attr in self.attrs}
         for attr in self.attrs:
-            if (value := attrs.get(attr.name, attr.default)) is REQUIRED:
-                raise _missing(attr.name, attr.type)
-            attr.check(value)
-            values[attr.name] = value
+            attr.check(values[attr.name])
         return values
 
     @classmethod

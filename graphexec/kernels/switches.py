@@ -71,6 +71,12 @@ def control_trigger() -> None:
     """A NoOp that is alive even if what it waits for is dead."""
 
 
+@kernel("_Retval")
+def return_value(x: Any, *, ctx: NodeContext) -> None:
+    """It marks a result in a function that was written out as a graph. A step has only its fetches."""
+    raise InvalidArgumentError(f"a step cannot run it; fetch its input {str(ctx.node.inputs[0])!r}")
+
+
 class _Turns:
     """A run of a loop frame. `inputs` are those for its next turn, and empty once it has ended."""
 

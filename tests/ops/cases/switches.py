@@ -29,6 +29,7 @@ CASES = [
     *(op._SwitchN(floats(2), np.int32(index), num_outs=3)[2] for index in (0, 2, 7, -1)),
     *(op.RefSelect(np.int32(index), [VARIABLE, OTHER]) for index in (0, 1, 2, -1)),
     op.LoopCond(np.True_),
+    op._Retval(floats(2), index=3),
     op.Exit(op.NextIteration(op.Enter(floats(2), **FRAME))),
     op.RefExit(op.RefNextIteration(op.RefEnter(VARIABLE, **FRAME))),
     op.Exit(op.AddV2(op.Enter(floats(2), **FRAME), floats(2))),
