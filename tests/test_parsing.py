@@ -1,7 +1,6 @@
 """Writing Examples, and what the parsers do with input that is damaged or made to be costly."""
 
 import gzip
-import os
 import zlib
 from contextlib import suppress
 
@@ -56,14 +55,42 @@ def test_an_example_cannot_run_on_into_the_next():
         run(parse(strings([FIRST[:2], FIRST[2:]]), "f"))
 
 
-def test_a_value_equal_to_the_parsers_random_mark_is_kept(monkeypatch):
-    draws = iter([np.float32(2).tobytes(), np.float32(7).tobytes()])
-    built = build(case(parse(strings([FIRST, b"", FIRST]), ragged="f")))
-    with gx.Session(built.graph) as session:
-        step = session.bind(built.steps[0].fetches, list(built.feeds))
-        monkeypatch.setattr(os, "urandom", lambda size: next(draws))
-        values, splits = step.sync(*built.feeds.values())
-    assert (values.tolist(), splits.tolist()) == ([0.5, 2, 0.5, 2], [0, 2, 2, 4])
+@pytest.mark.parametrize(
+    "odd", [None, [], [1.5, 2.5, 3.5], [-3.1415e37, 2], [31_415_926_535_897], [b"", b"a"]], ids=repr
+)
+def test_a_large_batch_gives_each_example_its_own_values(odd):
+    """Two of the odd lists hold the values with which the parser marks the end of a list."""
+    usual = [type(odd[0])(each) for each in (1, 2)] if odd else [1.0, 2.0]
+    rows = [usual] * 20 + [odd or []] + [usual] * 20
+    records = [example({"x": row, "y": 1}) for row in rows]
+    records[20] = example({"y": 1}) if odd is None else records[20]
+    dtype = {float: np.float32, int: np.int64, bytes: object}[type(usual[0])]
+    values, splits = run(parse(strings(records), ragged="x", types={"x": np.dtype(dtype)}))
+    assert [row.tolist() for row in np.split(values, splits[1:-1])] == [
+        np.array(row, dtype).tolist() for row in rows
+    ]
+
+
+def test_a_feature_of_the_wrong_type_is_named_in_a_large_batch():
+    floats, other = example({"f": 1.0}), example({"f": 1 << 21})
+    assert len(floats) == len(other)
+    with pytest.raises(gx.errors.InvalidArgumentError, match="b'f' of the example 30 must be float32"):
+        run(parse(strings([floats] * 30 + [other]), "f"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_numbers_are_read_as_each_is_alone(dtype):
+    rng = np.random.default_rng(0)
+    texts = ["-0", ".5", "5.", "+1", " 2", "1e3", "inf", "0x1p3", "16777217", "9" * 16, "0." + "3" * 30]
+    texts += [f"{x:.{rng.integers(16)}f}" for x in rng.normal(0, 100, 500)]
+    [few], [many] = (run(op.StringToNumber(strings(texts * n), out_type=dtype)) for n in (1, 4))
+    assert many.tobytes() == few.tobytes() * 4
+
+
+@pytest.mark.parametrize("text", ["", "-", ".", "1.2.3", "1-", "1\0", "1_0", "1" * 17 + "x"])
+def test_one_bad_number_among_many_is_refused(text):
+    with pytest.raises(gx.errors.InvalidArgumentError, match="is not a number"):
+        run(op.StringToNumber(strings(["1.5"] * 2000 + [text])))
 
 
 PARSERS = {

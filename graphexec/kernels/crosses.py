@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, fingerprints, full
+from graphexec.framework.primitives import Tensor, fingerprints, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import STRING, DType
+from graphexec.kernels.elements import map_elements, text_of
 from graphexec.kernels.hashing import UINT64, buckets, chain_hashes, keyed_hashes, row_bytes
 from graphexec.kernels.partitions import INT64, as_sparse, checked_lengths, ranges, row_ids, splits_of
 from graphexec.kernels.rules import check_rank, scalar, vector
 from graphexec.kernels.sparse_tensors import Sparse, check_sparse
-from graphexec.kernels.strings import join_columns, map_elements
+from graphexec.kernels.strings import join_columns
 from graphexec.limits import check_size
 
 _MOST_BUCKETS = (1 << 63) - 1
@@ -28,8 +29,9 @@ class Column(NamedTuple):
 
 
 def _dense_column(x: Tensor) -> Column:
-    check_rank(x, 2, "a dense input")
-    return Column(x.reshape(-1), full([len(x)], np.int64(x.shape[1])))
+    if x.ndim != 2:
+        raise InvalidArgumentError(f"a dense input must be a matrix, but has the shape {list(x.shape)}")
+    return Column(x.reshape(-1), zeros(x.shape[:1], INT64) + x.shape[1])
 
 
 def _sparse_column(indices: Tensor, values: Tensor, shape: Tensor) -> Column:
@@ -59,7 +61,9 @@ def _choices(columns: list[Column]) -> tuple[list[Tensor], Tensor]:
     """Return which value of each column goes into each cross, and the number of crosses in each row."""
     if len(batches := {len(column.lengths) for column in columns}) != 1:
         raise InvalidArgumentError(f"the inputs must have one batch size, but have {sorted(batches)}")
-    lengths = np.stack([column.lengths for column in columns])
+    lengths = np.array([column.lengths for column in columns])
+    if not np.count_nonzero(lengths != 1):
+        return [slice(None)] * len(columns), lengths[0]
     check_size([int(lengths.prod(axis=0, dtype=np.float64).sum()), len(columns)], INT64)
     counts = lengths.prod(axis=0)
     rows, rest, choices = row_ids(counts), ranges(0, counts), []
@@ -78,7 +82,7 @@ def _joined(columns: list[Column], glue: bytes) -> Column:
 def _hashed(columns: list[Column], bucket_count: int, *seed: int) -> Column:
     """Strings count as their fingerprints, and integers as themselves."""
     choices, counts = _choices(columns)
-    codes = (fingerprints(x) if x.dtype == STRING else x.view(UINT64) for x, _ in columns)
+    codes = (fingerprints(x) if x.dtype == STRING else x.astype(UINT64) for x, _ in columns)
     chosen = [x[choice] for x, choice in zip(codes, choices, strict=True)]
     hashes = reduce(chain_hashes, [*(np.int64(key).view(UINT64) for key in seed), *chosen])
     return Column(buckets(hashes, bucket_count if bucket_count > 0 else _MOST_BUCKETS), counts)
@@ -90,15 +94,21 @@ def _crossed(columns: list[Column], bucket_count: int, key: int, dtype: DType) -
 
 
 @kernel("SparseCross")
-def sparse_cross(*inputs: list[Tensor], num_buckets: int, hash_key: int, out_type: DType) -> Sparse:
-    return as_sparse(*_crossed(_columns(*inputs), num_buckets, hash_key, out_type))
+def sparse_cross(
+    *inputs: list[Tensor], dense_types: tuple[DType, ...], num_buckets: int, hash_key: int, out_type: DType
+) -> Sparse:
+    indices, values, shapes, dense = inputs
+    if out_type != STRING:  # Machine code can hash strings, if that is all that is done with them.
+        dense = [
+            fingerprints(x) if dtype == STRING else x for x, dtype in zip(dense, dense_types, strict=True)
+        ]
+    return as_sparse(*_crossed(_columns(indices, values, shapes, dense), num_buckets, hash_key, out_type))
 
 
 @kernel("SparseCrossV2")
 def sparse_cross_v2(*inputs: Tensor) -> Sparse:
     *features, separator = inputs
-    check_rank(separator, 0, "the separator")
-    return as_sparse(*_joined(_columns(*features), separator.item()))
+    return as_sparse(*_joined(_columns(*features), text_of(separator, "the separator")))
 
 
 @kernel("SparseCrossHashed")

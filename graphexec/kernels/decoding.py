@@ -19,8 +19,8 @@ from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes, proto, shapes, tensors
 from graphexec.graph.dtypes import DType
+from graphexec.kernels.elements import check_text_size, elements, map_elements, text_of, text_size
 from graphexec.kernels.rules import check_rank
-from graphexec.kernels.strings import check_text_size, elements, map_elements
 
 _TO_STANDARD = bytes.maketrans(b"-_+/=", b"+/!!!")  # The last three have no place among the digits.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -154,7 +154,7 @@ def serialized(x: Tensor, dtype: DType) -> bytes:
         raise UnimplementedError(f"a {dtypes.name_of(dtype)} cannot be serialised")
     message = proto.TensorProto(dtype=dtypes.to_enum(dtype), tensor_shape=shapes.to_proto(x.shape))
     if dtype == dtypes.STRING:
-        check_text_size(sum(map(len, elements(x))))
+        check_text_size(text_size(x))
         message.tensor_content = b"".join([*map(_varint, map(len, elements(x))), *elements(x)])
     else:
         message.tensor_content = x.tobytes()
@@ -184,8 +184,7 @@ def serialize_tensor(x: Tensor, *, T: DType) -> Tensor:
 
 @kernel("ParseTensor")
 def parse_tensor(data: Tensor, *, out_type: DType) -> Tensor:
-    check_rank(data, 0, "serialized")
-    return parsed(data.item(), out_type)
+    return parsed(text_of(data, "serialized"), out_type)
 
 
 @kernel("DecodeJSONExample")

@@ -14,8 +14,8 @@ from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import STRING, describe
+from graphexec.kernels.elements import elements
 from graphexec.kernels.string_conversion import string_to_number
-from graphexec.kernels.strings import elements
 
 
 @kernel("DecodeCSV")

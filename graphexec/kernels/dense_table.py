@@ -12,13 +12,14 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import Shape, Tensor, zeros
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.hash_tables import MutableTable
-from graphexec.kernels.hashing import murmur
-from graphexec.kernels.philox import LONG
+from graphexec.kernels.hashing import MASK, murmur
 from graphexec.limits import check_size
 
 
 class DenseTable(MutableTable):
     """A value's row is its key's bucket. Two keys are set aside, to mark empty and emptied buckets."""
+
+    uses_first_default = True
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class DenseTable(MutableTable):
         with self._lock:
             self._allocate(len(keys))
             self._buckets, self._values[:] = self._listed(keys), values.reshape(self._values.shape)
-            for bucket in np.flatnonzero(~self._are_markers(keys)).tolist():
+            for bucket in np.flatnonzero(~self._compared(keys).all(2).any(0)).tolist():
                 self._adopt(bucket)
 
     def _adopt(self, bucket: int) -> None:
@@ -87,23 +88,21 @@ class DenseTable(MutableTable):
             raise InvalidArgumentError(
                 f"the keys must be a batch, each of shape {list(self.key_shape)}, but are {describe(keys)}"
             )
-        if self._are_markers(keys).any():
+        if np.count_nonzero(equal := self._compared(keys)) and equal.all(2).any():
             raise InvalidArgumentError(
                 f"the table {self.name!r} keeps {self._empty!r} and {self._deleted!r} "
                 "as its empty and deleted keys, so they cannot be used"
             )
         return tuple(batch)
 
-    def _are_markers(self, keys: Tensor) -> Tensor:
-        return (keys.reshape(-1, self._markers.shape[2]) == self._markers).all(2).any(0)
+    def _compared(self, keys: Tensor) -> Tensor:
+        """Return [marker, key, part]: where the keys agree with the empty and the deleted key."""
+        return keys.reshape(-1, self._markers.shape[2]) == self._markers
 
     def _listed(self, keys: Tensor) -> list[Any]:
         if not self.key_shape:
             return super()._listed(keys)
         return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist()))
-
-    def _defaults(self, default: Tensor) -> Tensor:
-        return super()._defaults(default)[:1]  # TensorFlow takes one for each key, and uses only the first.
 
     def _make_room(self, count: int) -> None:
         buckets = len(self._buckets)
@@ -136,10 +135,10 @@ class DenseTable(MutableTable):
 
 def _hash(key: int | bytes | tuple[Any, ...]) -> int:
     if not isinstance(key, tuple):
-        return murmur(key) if isinstance(key, bytes) else key & LONG
+        return murmur(key) if isinstance(key, bytes) else key & MASK
     if len(key) == 1:
         return _hash(key[0])
     combined = 0
     for part in key:
-        combined ^= (_hash(part) + 0x9E3779B97F4A7800 + (combined << 10) + (combined >> 4)) & LONG
+        combined ^= (_hash(part) + 0x9E3779B97F4A7800 + (combined << 10) + (combined >> 4)) & MASK
     return combined

@@ -1,16 +1,17 @@
-"""Serialised Examples to columns of values, with no Python code run for each feature.
+"""Serialised Examples to columns of values. Over a large batch, no Python code runs for each feature.
 
 Protobuf's parser merges all occurrences of a message field, joining the lists inside. So a batch is wrapped
 as one message and read through the views in schemas/example.proto: once for the keys and the encoded
-features, then once for each type of value. Features that nobody asks for are never decoded. Merging loses
-the bounds between messages, so a random mark follows each.
+features, then once for each feature that is asked for. Merging loses the bounds between messages, so a mark
+follows each.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from itertools import repeat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,133 +19,198 @@ from google.protobuf.message import DecodeError
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor, full
-from graphexec.graph import proto
+from graphexec.framework.primitives import Tensor
 from graphexec.graph.dtypes import STRING, DType, name_of
-from graphexec.kernels.partitions import INT64, flatten
+from graphexec.graph.proto import BytesList, ExampleColumns, Feature, FeatureColumns
+from graphexec.kernels.elements import check_text_size, polled
+from graphexec.kernels.partitions import INT64
 
-_LISTS = {STRING: "bytes_list", np.dtype(np.float32): "float_list", INT64: "int64_list"}
+_FEW_FEATURES = 8
+_parse_feature = FeatureColumns.Lists.FromString
 
-
-class Table(NamedTuple):
-    """What each record holds under each key that was asked for. Both parts are [key, record]."""
-
-    encoded: Tensor  # empty where the key is absent
-    present: Tensor
-
-
-def _parse_all(view: Any, messages: Sequence[bytes], describe: Callable[[int], str]) -> proto.Message:
-    """Parse messages as the occurrences of a view's one field."""
-    poll()
-    try:
-        return view.FromString(proto.BytesList(value=messages).SerializeToString())
-    except DecodeError:
-        index = next((index for index, message in enumerate(messages) if not _parses(view, message)), None)
-    if index is None:
-        raise InvalidArgumentError("the batch is too large to parse: give fewer than 2 GiB at a time")
-    raise InvalidArgumentError(f"{describe(index)} is damaged: it starts {messages[index][:40]!r}")
+# No input can hold this, since it never leaves the process.
+_SECRET = os.urandom(16)
+_LAST_ENTRY = {"entries": {"keys": [_SECRET], "values": [_SECRET]}}
+_END_OF_RECORD = ExampleColumns.Rows(features=_LAST_ENTRY, feature_lists=_LAST_ENTRY).SerializeToString()
+# What stands for a feature or a feature list that is not there. It has only a field that neither knows.
+_ABSENT = b"\x7a\x10" + _SECRET
 
 
-def _parses(view: Any, message: bytes) -> bool:
-    try:
-        view.FromString(proto.BytesList(value=[message]).SerializeToString())
-    except DecodeError:
-        return False
-    return True
+class _Kind(NamedTuple):
+    """One of the lists that a Feature can hold, and a value for it that data seldom has."""
+
+    field: str
+    mark: Tensor
+    encoded_mark: bytes
+
+    @classmethod
+    def of(cls, field: str, mark: Tensor) -> _Kind:
+        return cls(field, mark, Feature(**{field: {"value": [mark.item()]}}).SerializeToString())
 
 
-def _parse_marked(
-    view: Any, messages: list[bytes], mark: proto.Message, describe: Callable[[int], str]
-) -> proto.Message:
-    marked = [mark.SerializeToString()] * (2 * len(messages))
+_KINDS = {
+    STRING: _Kind.of("bytes_list", np.array(_SECRET, object)),
+    np.dtype(np.float32): _Kind.of("float_list", np.array(-3.1415e37, np.float32)),
+    INT64: _Kind.of("int64_list", np.array(31_415_926_535_897, INT64)),
+}
+
+
+@dataclass(slots=True)
+class Column:
+    """One feature or feature list, across a batch."""
+
+    key: bytes
+    encoded: list[bytes]  # for each example
+    values: Tensor
+    counts: list[int]  # of the values in each example, or for a feature list in each step
+    steps: list[int] | None = None  # for a feature list, how many each example has
+
+    def presence(self) -> list[bool]:
+        return [each is not _ABSENT for each in self.encoded]
+
+
+def _merged(view: Any, messages: list[bytes], mark: bytes) -> Any:
+    """Parse messages as the occurrences of a view's one field, each followed by a mark."""
+    marked = [mark] * (2 * len(messages))
     marked[::2] = messages
-    return _parse_all(view, marked, lambda index: describe(index // 2))
+    return view.FromString(BytesList(value=marked).SerializeToString())
+
+
+def _damaged(what: str, message: bytes) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{what} is damaged: it starts {message[:40]!r}")
 
 
 class Batch:
     """Examples or SequenceExamples."""
 
     def __init__(self, records: list[bytes]) -> None:
-        self._size, self._mark = len(records), os.urandom(16)
-        entries = {"entries": {"keys": [self._mark], "values": [self._mark]}}
-        mark = proto.ExampleColumns.Rows(features=entries, feature_lists=entries)
-        self._columns = _parse_marked(proto.ExampleColumns, records, mark, "the example {}".format).rows
+        self._size = len(records)
+        try:
+            self._maps = _merged(ExampleColumns, records, _END_OF_RECORD).rows
+        except DecodeError:
+            raise _why_unreadable(records) from None
 
-    def table(self, field: str, keys: list[bytes], typed: range = range(0)) -> Table:
-        """Look keys up in the map "features" or "feature_lists". The last entry with a key counts.
+    def find(self, field: str, keys: list[bytes], never_empty: Sequence[bytes] = ()) -> list[list[bytes]]:
+        """Return what each record holds for each key, in the map "features" or "feature_lists".
 
-        For the keys whose positions are `typed`, an entry that holds no list at all is passed over.
+        The last entry with a key counts. For the keys `never_empty`, one that holds no list is passed over.
         """
-        slots = {key: slot for slot, key in enumerate(keys)}
-        if len(slots) < len(keys):
-            repeated = next(key for slot, key in enumerate(keys) if slots[key] != slot)
+        if len(set(keys)) < len(keys):
+            repeated = next(key for key in keys if keys.count(key) > 1)
             raise InvalidArgumentError(f"the feature {repeated!r} is asked for twice")
-        entries = getattr(self._columns, field).entries
-        names, encoded = entries.keys[:], entries.values[:]
-        values = np.fromiter(encoded, object, len(encoded))
-        # Keys that were not asked for land in a spare last row, and marks in the one before it.
-        period = names.index(self._mark) + 1 if names else 0
-        targets = _positions(names, slots | {self._mark: len(keys)}, period)
-        is_mark = targets == len(keys)
-        if len(names) != len(values) or values[is_mark].tolist() != [self._mark] * self._size:
-            raise InvalidArgumentError("an example is damaged: a feature lacks its key or its value")
-        if typed and not all(encoded):
-            targets[~values.astype(bool) & (targets >= typed.start) & (targets < typed.stop)] = -1
-        found = full((len(keys) + 2, self._size), np.int64(-1))
-        found[targets, is_mark.cumsum() - is_mark] = np.arange(len(names))
-        values[-1:] = b""  # The last mark serves as what absent keys find.
-        return Table(values[found[:-2]], found[:-2] >= 0)
+        check_text_size(len(keys) * self._size * STRING.itemsize)
+        entries = getattr(self._maps, field).entries
+        names, values = entries.keys[:], entries.values[:]
+        if len(names) != len(values):
+            raise _unpaired()
+        if never_empty and not all(values):
+            strict = set(never_empty)
+            kept = [value or name not in strict for name, value in zip(names, values, strict=True)]
+            names, values = list(compress(names, kept)), list(compress(values, kept))
+        if not (period := self._period(names, values)):
+            records = _as_dicts(names, values)
+            return [[record.get(key, _ABSENT) for record in polled(records)] for key in keys]
+        places = dict(zip(names[:period], count()))
+        return [values[places[key] :: period] if key in places else [_ABSENT] * self._size for key in keys]
+
+    def _period(self, names: list[bytes], values: list[bytes]) -> int:
+        """Return how many entries each record has, if all have the same keys in one order, or else 0."""
+        period = names.index(_SECRET) + 1 if names else 0
+        if not period or period * self._size != len(names) or names[:period] * self._size != names:
+            return 0
+        return period if values[period - 1 :: period].count(_SECRET) == self._size else 0
 
 
-def _positions(names: list[bytes], slots: dict[bytes, int], period: int) -> Tensor:
-    """Look each name up. One writer mostly gives every example the same keys, and comparing beats hashing."""
-    if 0 < period < len(names) and names[:period] * (times := len(names) // period) == names:
-        return np.tile(_positions(names[:period], slots, 0), times)
-    return np.fromiter(map(slots.get, names, repeat(-1)), INT64, len(names))
+def _as_dicts(names: list[bytes], values: list[bytes]) -> list[dict[bytes, bytes]]:
+    records, start = [], 0
+    while start < len(names):
+        poll()
+        end = names.index(_SECRET, start)
+        if values[end] != _SECRET:
+            raise _unpaired()
+        records.append(dict(zip(names[start:end], values[start:end], strict=True)))
+        start = end + 1
+    return records
 
 
-def split_feature_lists(encoded: Tensor, key: bytes) -> tuple[Tensor, Tensor]:
-    """Return the encoded features of FeatureLists, and how many each holds."""
+def _unpaired() -> InvalidArgumentError:
+    return InvalidArgumentError("an example is damaged: a feature lacks its key or its value")
+
+
+def _why_unreadable(records: list[bytes]) -> InvalidArgumentError:
+    for index, record in enumerate(polled(records)):
+        try:
+            ExampleColumns.Rows.FromString(record)
+        except DecodeError:
+            return _damaged(f"the example {index}", record)
+    return InvalidArgumentError("the batch is too large to parse: give fewer than 2 GiB at a time")
+
+
+def decode_feature_list(key: bytes, encoded: list[bytes], dtype: DType) -> Column:
+    features, steps = [], []
+    for each in polled(encoded):
+        try:
+            features += (listed := BytesList.FromString(each).value[:])
+        except DecodeError:
+            raise _damaged(f"the feature list {key!r}", each) from None
+        steps.append(len(listed))
+    column = decode_feature(key, features, dtype, "the feature list {!r} at step {}")
+    return Column(key, encoded, column.values, column.counts, steps)
+
+
+def decode_feature(
+    key: bytes, features: list[bytes], dtype: DType, place: str = "the feature {!r} of the example {}"
+) -> Column:
+    """For an error's message, `place` takes the key and an index."""
+    if len(features) > _FEW_FEATURES:
+        poll()
+        first = decode_feature(key, features[:1], dtype, place).values
+        if decoded := _view_floats(features, first) or _decode_at_once(features, dtype):
+            return Column(key, features, *decoded)
+    values: list[Any] = []
+    counts: list[int] = []
+    wanted = _KINDS[dtype].field
+    for feature in polled(features):
+        try:
+            lists = _parse_feature(feature).ListFields()
+        except DecodeError:
+            raise _damaged(place.format(key, len(counts)), feature) from None
+        before = len(values)
+        for field, held in lists:
+            if field.name != wanted:
+                found = next(other for other, kind in _KINDS.items() if kind.field == field.name)
+                problem = f"must be {name_of(dtype)}, but is {name_of(found)}"
+                raise InvalidArgumentError(f"{place.format(key, len(counts))} {problem}")
+            values += held.value[:]
+        counts.append(len(values) - before)
+    return Column(key, features, np.array(values, dtype), counts)
+
+
+def _view_floats(features: list[bytes], first: Tensor) -> tuple[Tensor, list[int]] | None:
+    """Lists of as many packed floats as the first all start alike, and the rest is the floats themselves."""
+    if first.dtype != np.float32 or len(set(map(len, features))) > 1 or not first.size:
+        return None
+    if features[0] != Feature(float_list={"value": first.tolist()}).SerializeToString():
+        return None
+    rows = np.frombuffer(b"".join(features), np.uint8).reshape(len(features), -1)
+    starts, floats = rows[:, : -first.nbytes], rows[:, -first.nbytes :]
+    if starts.tobytes() != starts[0].tobytes() * len(rows):
+        return None
+    return floats.flatten().view(first.dtype), [first.size] * len(rows)
+
+
+def _decode_at_once(features: list[bytes], dtype: DType) -> tuple[Tensor, list[int]] | None:
+    """Return None if a feature is damaged, is of another type or holds the mark's value."""
+    field, mark, encoded_mark = _KINDS[dtype]
     try:
-        return flatten([proto.BytesList.FromString(each).value[:] for each in encoded])
+        lists = _merged(FeatureColumns, features, encoded_mark).lists
     except DecodeError:
-        raise InvalidArgumentError(f"the feature list {key!r} is damaged") from None
-
-
-def decode_features(encoded: Tensor, dtype: DType, describe: Callable[[int], str]) -> tuple[Tensor, Tensor]:
-    """Return the values of a vector of encoded Features, and how many each holds.
-
-    Should the data hold the same value as the mark, too many marks turn up, and another is drawn.
-    """
-    field = _LISTS[dtype]
-    while True:
-        mark = _random_value(dtype)
-        feature = proto.Feature(**{field: {"value": mark.tolist()}})
-        lists = _parse_marked(proto.FeatureColumns, encoded.tolist(), feature, describe).lists
-        if len(lists.ListFields()) > 1:
-            raise _wrong_type(encoded, dtype, describe)
-        listed = getattr(lists, field).value
-        values = np.fromiter(listed[:], object, len(listed)) if dtype == STRING else np.array(listed, dtype)
-        is_mark = values == mark
-        if len(ends := is_mark.nonzero()[0]) == len(encoded):
-            counts = ends.copy()
-            counts[1:] -= ends[:-1] + 1
-            return values[~is_mark], counts
-
-
-def _random_value(dtype: DType) -> Tensor:
-    return (
-        np.array([os.urandom(8)], object)
-        if dtype == STRING
-        else np.frombuffer(os.urandom(dtype.itemsize), dtype)
-    )
-
-
-def _wrong_type(encoded: Tensor, dtype: DType, describe: Callable[[int], str]) -> InvalidArgumentError:
-    index, found = next(
-        (index, other)
-        for index, feature in enumerate(encoded)
-        for other, field in _LISTS.items()
-        if other != dtype and _parse_all(proto.FeatureColumns, [feature], describe).lists.HasField(field)
-    )
-    return InvalidArgumentError(f"{describe(index)} must be {name_of(dtype)}, but is {name_of(found)}")
+        return None
+    listed = getattr(lists, field).value
+    values = np.fromiter(listed[:], object, len(listed)) if dtype == STRING else np.array(listed, dtype)
+    is_mark = values == mark
+    [counts] = is_mark.nonzero()
+    if len(counts) > len(features) or len(lists.ListFields()) > 1:
+        return None
+    counts[1:] -= counts[:-1] + 1
+    return values[~is_mark], counts.tolist()

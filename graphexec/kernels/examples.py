@@ -6,22 +6,25 @@ A scalar input is parsed as a batch of one, and each result then loses its first
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.op_kernel import NodeContext
-from graphexec.framework.primitives import Tensor, full, zeros
+from graphexec.framework.primitives import Shape, Tensor, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph import shapes
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import DType, describe
 from graphexec.graph.shapes import PartialShape
-from graphexec.kernels.example_columns import Batch, decode_features, split_feature_lists
-from graphexec.kernels.partitions import as_padded, as_sparse, splits_of
+from graphexec.kernels.elements import sparse_rows
+from graphexec.kernels.example_columns import Batch, Column, decode_feature, decode_feature_list
+from graphexec.kernels.partitions import INT64, as_padded
 from graphexec.kernels.rules import check_rank
+from graphexec.limits import check_size
 
 Outputs = tuple[list[Tensor], ...]
 
@@ -34,41 +37,19 @@ class Keys(NamedTuple):
     ragged: list[bytes]
 
 
-class Column(NamedTuple):
-    """One feature, across a batch."""
-
-    key: bytes
-    values: Tensor
-    counts: Tensor  # of the values in each example, or for a feature list in each step
-    present: Tensor  # whether each example has it
-    steps: Tensor = None  # for a feature list, how many each example has
-
-
-def _keys(*groups: Tensor | list[Tensor] | tuple[str, ...]) -> Keys:
-    """The ops give keys as a tensor, as a list of scalars or as an attr."""
-    return Keys(*map(_strings, groups))
+def _keys(sparse: Any, dense: Any, ragged: Any = None) -> Keys:
+    return Keys(_strings(sparse), _strings(dense), [] if ragged is None else _strings(ragged))
 
 
 def _strings(group: Any) -> list[bytes]:
+    """The ops give keys as a tensor, as a list of scalars or as an attr."""
     if isinstance(group, np.ndarray):
-        return list(group.flat)
+        return group.ravel().tolist()
     return [as_bytes(key) if isinstance(key, str) else key.item() for key in group]
 
 
-def _typed(keys: Keys, *types: Sequence[DType]) -> list[DType]:
-    for form, named, given in zip(Keys._fields, keys, types, strict=True):
-        if len(named) != len(given):
-            raise InvalidArgumentError(f"there are {len(named)} {form} keys, but {len(given)} types for them")
-    return [dtype for given in types for dtype in given]
-
-
-def _by_form(columns: list[Column], keys: Keys) -> tuple[list[Column], ...]:
-    sparse, dense = len(keys.sparse), len(keys.sparse) + len(keys.dense)
-    return columns[:sparse], columns[sparse:dense], columns[dense:]
-
-
-def _batch(serialized: Tensor, names: Tensor = None) -> Batch:
-    if serialized.ndim:
+def _batch(serialized: Tensor, names: Tensor) -> Batch:
+    if serialized.ndim > 1:
         check_rank(serialized, 1, "serialized")
     if names is not None and names.size and names.shape != serialized.shape:
         raise InvalidArgumentError(
@@ -77,107 +58,98 @@ def _batch(serialized: Tensor, names: Tensor = None) -> Batch:
     return Batch(serialized.ravel().tolist())
 
 
-def _read_features(
-    batch: Batch, keys: Keys, types: list[DType], empty_is_absent: bool
+def _read(
+    batch: Batch, field: str, keys: Keys, *types: Sequence[DType], never_empty: Sequence[bytes] = ()
 ) -> tuple[list[Column], ...]:
-    """Decode all the features of one type together."""
-    names = [*keys.sparse, *keys.dense, *keys.ragged]
-    typed = range(len(keys.sparse), len(keys.sparse) + len(keys.dense)) if empty_is_absent else range(0)
-    encoded, present = batch.table("features", names, typed)
-    size = encoded.shape[1]
-    columns = {}
-    for dtype in dict.fromkeys(types):
-        slots = [slot for slot, other in enumerate(types) if other == dtype]
-
-        def place(index: int, slots: list[int] = slots) -> str:
-            return f"the feature {names[slots[index // size]]!r} of the example {index % size}"
-
-        values, counts = decode_features(encoded[slots].ravel(), dtype, place)
-        counts = counts.reshape(len(slots), size)
-        ends = counts.sum(axis=1).cumsum().tolist()
-        for slot, start, end, own in zip(slots, [0, *ends], ends, counts, strict=False):
-            columns[slot] = Column(names[slot], values[start:end], own, present[slot])
-    return _by_form([columns[slot] for slot in range(len(names))], keys)
-
-
-def _read_feature_lists(batch: Batch, keys: Keys, types: list[DType]) -> tuple[list[Column], ...]:
-    names = [*keys.sparse, *keys.dense, *keys.ragged]
-    return _by_form(list(map(_feature_list, names, types, *batch.table("feature_lists", names))), keys)
-
-
-def _feature_list(key: bytes, dtype: DType, encoded: Tensor, present: Tensor) -> Column:
-    features, steps = split_feature_lists(encoded, key)
-    values, counts = decode_features(features, dtype, lambda _: f"a step of the feature list {key!r}")
-    return Column(key, values, counts, present, steps)
+    """Return the sparse, the dense and the ragged columns of the map "features" or "feature_lists"."""
+    if (counts := tuple(map(len, keys))) != tuple(map(len, types)):
+        raise InvalidArgumentError(
+            f"there are {counts} sparse, dense and ragged keys, but {tuple(map(len, types))} types for them"
+        )
+    names = keys.sparse + keys.dense + keys.ragged
+    decode = decode_feature if field == "features" else decode_feature_list
+    encoded = batch.find(field, names, never_empty)
+    columns = list(map(decode, names, encoded, (*types[0], *types[1], *types[2])))
+    dense, ragged = counts[0], counts[0] + counts[1]
+    return columns[:dense], columns[dense:ragged], columns[ragged:]
 
 
 def _sparse(columns: list[Column], batched: bool) -> Outputs:
-    indices, shapes = [], []
+    indices, values, shapes = [], [], []
     for column in columns:
-        lengths = [column.counts] if column.steps is None else [column.steps, column.counts]
-        places, _, shape = as_sparse(column.values, *lengths)
+        places, _, shape = sparse_rows(column.values, column.counts)
+        if column.steps is not None:  # Those rows are steps, which lie in rows themselves.
+            steps, _, outer = sparse_rows(column.counts, column.steps)
+            places = np.concatenate([steps.take(places[:, 0], 0), places[:, 1:]], 1)
+            shape = np.concatenate([outer, shape[1:]])
         indices.append(places if batched else places[:, 1:])
+        values.append(column.values)
         shapes.append(shape if batched else shape[1:])
-    return indices, [column.values for column in columns], shapes
+    return indices, values, shapes
 
 
-def _unbatched(tensors: Iterable[Tensor], batched: bool) -> list[Tensor]:
-    return [x if batched else x[0, ...] for x in tensors]
+def _unbatched(tensors: list[Tensor], batched: bool) -> list[Tensor]:
+    return tensors if batched else [x[0, ...] for x in tensors]
 
 
 def _check_present(column: Column) -> None:
-    if not column.present.all():
+    if not all(present := column.presence()):
         raise InvalidArgumentError(
-            f"the feature {column.key!r} is required, but the example {column.present.argmin()} lacks it"
+            f"the feature {column.key!r} is required, but the example {present.index(False)} lacks it"
         )
 
 
-def _check_counts(column: Column, wrong: Tensor, shape: PartialShape) -> None:
-    if wrong.any():
+def _check_counts(column: Column, fits: list[bool], shape: PartialShape) -> None:
+    if not all(fits):
+        at = fits.index(False)
         raise InvalidArgumentError(
-            f"the feature {column.key!r} has {column.counts[wrong.argmax()]} values in the "
-            f"{'example' if column.steps is None else 'step'} {wrong.argmax()}, "
+            f"the feature {column.key!r} has {column.counts[at]} values in the "
+            f"{'example' if column.steps is None else 'step'} {at}, "
             f"which do not fit the shape {shapes.describe(shape)}"
         )
 
 
-def _known(shape: PartialShape, key: bytes) -> tuple[int, ...]:
+def _known(shape: Any, key: bytes) -> Shape:
     if shape is None or None in shape:
         raise InvalidArgumentError(f"the feature {key!r} cannot have the shape {shapes.describe(shape)}")
-    return cast("tuple[int, ...]", shape)
+    return tuple(shape)
 
 
 def _fixed(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
     """An empty default makes the feature required."""
-    sizes = _known(shape, column.key)
+    sizes, counts = _known(shape, column.key), column.counts
     if default.size and default.shape != sizes:
         raise InvalidArgumentError(
             f"the feature {column.key!r} of shape {list(sizes)} cannot have the default {describe(default)}"
         )
-    size = math.prod(sizes)
-    if size and not np.count_nonzero(column.counts != size):
-        return column.values.reshape(-1, *sizes)
-    _check_counts(column, column.present & (column.counts != size), sizes)
+    size, whole = math.prod(sizes), (len(counts), *sizes)
+    if size and counts.count(size) == len(counts):
+        return column.values.reshape(whole)
+    present = column.presence()
+    fits = [count == size or not is_there for count, is_there in zip(counts, present, strict=True)]
+    _check_counts(column, fits, sizes)
     if not default.size:
         _check_present(column)
-        return column.values.reshape(len(column.counts), *sizes)
-    dense = full((len(column.counts), *sizes), default)
-    dense[column.present] = column.values.reshape(-1, *sizes)
+        return column.values.reshape(whole)
+    check_size(whole, default.dtype)
+    dense = default[None].repeat(len(counts), 0)
+    if column.values.size:
+        dense[np.array(present)] = column.values.reshape(-1, *sizes)
     return dense
 
 
-def _dense(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
+def _fixed_or_padded(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
     """A shape whose first size is unknown is padded to the longest example, with the default."""
     if not shape or shape[0] is not None:
         return _fixed(column, shape, default)
     sizes = _known(shape[1:], column.key)
-    if default.size != 1 or 0 in sizes:
+    if default.size != 1 or not (size := math.prod(sizes)):
         raise InvalidArgumentError(
             f"the feature {column.key!r} of shape {shapes.describe(shape)} "
             f"cannot be padded with {describe(default)}"
         )
-    lengths, rest = np.divmod(column.counts, math.prod(sizes))
-    _check_counts(column, rest != 0, shape)
+    _check_counts(column, [count % size == 0 for count in column.counts], shape)
+    lengths = np.array(column.counts, INT64) // size
     return as_padded(column.values.reshape(-1, *sizes), lengths, default.reshape(()))
 
 
@@ -185,38 +157,47 @@ def _dense_steps(column: Column, shape: PartialShape, may_be_absent: bool) -> Te
     sizes = _known(shape, column.key)
     if not may_be_absent:
         _check_present(column)
-    _check_counts(column, column.counts != math.prod(sizes), sizes)
-    return as_padded(
-        column.values.reshape(len(column.counts), *sizes), column.steps, zeros((), column.values.dtype)
-    )
+    _check_counts(column, list(map(math.prod(sizes).__eq__, column.counts)), sizes)
+    steps = column.values.reshape(len(column.counts), *sizes)
+    if len(column.encoded) == 1:
+        return steps[None]
+    return as_padded(steps, np.array(column.steps, INT64), zeros((), steps.dtype))
+
+
+def _each(make: Callable[..., Tensor], *arguments: Sequence[Any]) -> list[Tensor]:
+    """Map over columns and what the node says of each, of which there must be as many."""
+    if len(sizes := set(map(len, arguments))) > 1:
+        raise InvalidArgumentError(f"{min(sizes)} and {max(sizes)} features of one form are described")
+    return list(map(make, *arguments))
 
 
 def _parse(
     serialized: Tensor, names: Tensor, keys: Keys, defaults: list[Tensor], attrs: Mapping[str, Any]
 ) -> Outputs:
-    types = _typed(keys, attrs["sparse_types"], attrs["Tdense"], attrs.get("ragged_value_types", ()))
-    sparse, dense, ragged = _read_features(_batch(serialized, names), keys, types, empty_is_absent=True)
-    batched = serialized.ndim == 1
-    tensors = (_dense(*each) for each in zip(dense, attrs["dense_shapes"], defaults, strict=True))
-    splits = [
-        splits_of(column.counts, dtype) if batched else np.zeros(0, dtype)
-        for column, dtype in zip(ragged, attrs.get("ragged_split_types", ()), strict=True)
+    """Return the sparse indices, values and shapes, the dense values, and the ragged values and splits."""
+    batch, batched = _batch(serialized, names), serialized.ndim == 1
+    types = attrs["sparse_types"], attrs["Tdense"], attrs.get("ragged_value_types", ())
+    sparse, dense, ragged = _read(batch, "features", keys, *types, never_empty=keys.dense)
+    tensors = _unbatched(_each(_fixed_or_padded, dense, attrs["dense_shapes"], defaults), batched)
+    splits = _splits([each.counts for each in ragged], attrs.get("ragged_split_types", ()), batched, (0,))
+    return *_sparse(sparse, batched), tensors, [each.values for each in ragged], splits
+
+
+def _splits(lengths: list[Any], types: Sequence[DType], batched: bool, otherwise: Shape = ()) -> list[Tensor]:
+    """Without a batch, TensorFlow gives tensors that mean nothing, of the shape `otherwise`."""
+    if not (lengths or types):
+        return []
+    return [
+        np.array([0, *accumulate(counts)], dtype) if batched else np.zeros(otherwise, dtype)
+        for counts, dtype in zip(lengths, types, strict=True)
     ]
-    return *_sparse(sparse, batched), _unbatched(tensors, batched), [each.values for each in ragged], splits
 
 
 @kernel("ParseExample")
-def parse_example(
-    serialized: Tensor,
-    names: Tensor,
-    sparse: list[Tensor],
-    dense: list[Tensor],
-    defaults: list[Tensor],
-    *,
-    ctx: NodeContext,
-) -> Outputs:
+def parse_example(*inputs: Tensor, ctx: NodeContext) -> Outputs:
+    serialized, names, sparse, dense, defaults = inputs
     check_rank(serialized, 1, "serialized")
-    return _parse(serialized, names, _keys(sparse, dense, ()), defaults, ctx.attrs)[:4]
+    return _parse(serialized, names, _keys(sparse, dense), defaults, ctx.attrs)[:4]
 
 
 @kernel("ParseExampleV2")
@@ -228,48 +209,39 @@ def parse_example_v2(*inputs: Tensor, ctx: NodeContext) -> Outputs:
 @kernel("ParseSingleExample")
 def parse_single_example(serialized: Tensor, defaults: list[Tensor], *, ctx: NodeContext) -> Outputs:
     check_rank(serialized, 0, "serialized")
-    keys = _keys(ctx.attrs["sparse_keys"], ctx.attrs["dense_keys"], ())
+    keys = _keys(ctx.attrs["sparse_keys"], ctx.attrs["dense_keys"])
     return _parse(serialized, None, keys, defaults, ctx.attrs)[:4]
-
-
-def _row_splits(lengths: Iterable[Tensor], types: Sequence[DType], batched: bool = True) -> list[Tensor]:
-    """Without a batch, TensorFlow gives a scalar that means nothing."""
-    pairs = zip(lengths, types, strict=True)
-    return [splits_of(counts, dtype) if batched else np.zeros((), dtype) for counts, dtype in pairs]
 
 
 def _parse_context(
     batch: Batch, batched: bool, keys: Keys, defaults: list[Tensor], attrs: Mapping[str, Any]
 ) -> Outputs:
-    """Return the sparse indices, values and shapes, the dense values, and the ragged values and splits."""
-    ragged_types = attrs.get("context_ragged_value_types", ())
-    types = _typed(keys, attrs["context_sparse_types"], attrs["Tcontext_dense"], ragged_types)
-    sparse, dense, ragged = _read_features(batch, keys, types, empty_is_absent=False)
-    tensors = (_fixed(*each) for each in zip(dense, attrs["context_dense_shapes"], defaults, strict=True))
-    splits = _row_splits(
-        (each.counts for each in ragged), attrs.get("context_ragged_split_types", ()), batched
+    """Return what `_parse` does. Here a dense feature is never padded, and is present even with no list."""
+    types = (
+        attrs["context_sparse_types"],
+        attrs["Tcontext_dense"],
+        attrs.get("context_ragged_value_types", ()),
     )
-    return *_sparse(sparse, batched), _unbatched(tensors, batched), [each.values for each in ragged], splits
+    sparse, dense, ragged = _read(batch, "features", keys, *types)
+    tensors = _unbatched(_each(_fixed, dense, attrs["context_dense_shapes"], defaults), batched)
+    splits = _splits([each.counts for each in ragged], attrs.get("context_ragged_split_types", ()), batched)
+    return *_sparse(sparse, batched), tensors, [each.values for each in ragged], splits
 
 
 def _parse_lists(
-    batch: Batch, batched: bool, keys: Keys, optional: Iterable[bool], attrs: Mapping[str, Any]
+    batch: Batch, batched: bool, keys: Keys, optional: list[bool], attrs: Mapping[str, Any]
 ) -> Outputs:
     """Return the sparse parts, the dense values and lengths, and the ragged values and both their splits."""
-    ragged_types = attrs.get("feature_list_ragged_value_types", ())
+    types = (attrs.get(f"feature_list_{form}_types", ()) for form in ("sparse", "dense", "ragged_value"))
     split_types = attrs.get("feature_list_ragged_split_types", ())
-    types = _typed(keys, attrs["feature_list_sparse_types"], attrs["feature_list_dense_types"], ragged_types)
-    sparse, dense, ragged = _read_feature_lists(batch, keys, types)
-    tensors = (
-        _dense_steps(*each) for each in zip(dense, attrs["feature_list_dense_shapes"], optional, strict=True)
-    )
+    sparse, dense, ragged = _read(batch, "feature_lists", keys, *types)
     return (
         *_sparse(sparse, batched),
-        _unbatched(tensors, batched),
-        _unbatched((each.steps for each in dense), batched),
+        _unbatched(_each(_dense_steps, dense, attrs["feature_list_dense_shapes"], optional), batched),
+        _unbatched([np.array(each.steps, INT64) for each in dense], batched),
         [each.values for each in ragged],
-        _row_splits((each.steps for each in ragged), split_types, batched),
-        _row_splits((each.counts for each in ragged), split_types),
+        _splits([each.steps for each in ragged], split_types, batched),
+        _splits([each.counts for each in ragged], split_types, batched=True),
     )
 
 
@@ -278,7 +250,7 @@ def parse_sequence_example_v2(*inputs: Tensor, ctx: NodeContext) -> Outputs:
     serialized, names, *keys, optional, defaults = inputs
     batch, batched = _batch(serialized, names), serialized.ndim == 1
     context = _parse_context(batch, batched, _keys(*keys[:3]), defaults, ctx.attrs)
-    return context + _parse_lists(batch, batched, _keys(*keys[3:]), optional.flat, ctx.attrs)
+    return context + _parse_lists(batch, batched, _keys(*keys[3:]), optional.ravel().tolist(), ctx.attrs)
 
 
 def _parse_sequences(
@@ -290,9 +262,9 @@ def _parse_sequences(
     ctx: NodeContext,
 ) -> Outputs:
     """The older ops have no ragged features, and name the lists that may be absent."""
-    batch, batched, list_keys = _batch(serialized, names), serialized.ndim == 1, _keys(*keys[2:], ())
-    may_be_absent = map(set(_strings(optional)).__contains__, list_keys.dense)
-    context = _parse_context(batch, batched, _keys(*keys[:2], ()), defaults, ctx.attrs)
+    batch, batched, list_keys = _batch(serialized, names), serialized.ndim == 1, _keys(*keys[2:])
+    may_be_absent = list(map(set(_strings(optional)).__contains__, list_keys.dense))
+    context = _parse_context(batch, batched, _keys(*keys[:2]), defaults, ctx.attrs)
     return context[:4] + _parse_lists(batch, batched, list_keys, may_be_absent, ctx.attrs)[:5]
 
 

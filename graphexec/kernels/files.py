@@ -21,17 +21,12 @@ from graphexec.framework.registry import kernel
 from graphexec.graph import files, shapes
 from graphexec.graph.dtypes import DType, describe, name_of
 from graphexec.graph.weights import Extent, Shape, Weights, lies_in, whole
+from graphexec.kernels.elements import text_of
 from graphexec.kernels.rules import scalar
 
 
-def text_of(tensor: Tensor, role: str) -> bytes:
-    if tensor.ndim:
-        raise InvalidArgumentError(f"the {role} must be a scalar, but is {describe(tensor)}")
-    return bytes(tensor.item())
-
-
 def path_of(tensor: Tensor) -> str:
-    return os.fsdecode(text_of(tensor, "file's name"))
+    return os.fsdecode(text_of(tensor, "the file's name"))
 
 
 @kernel("ReadFile", effect=Effect.READS)
@@ -41,7 +36,7 @@ def read_file(filename: Tensor) -> Tensor:
 
 @kernel("WriteFile", effect=Effect.WRITES)
 def write_file(filename: Tensor, contents: Tensor) -> None:
-    content = text_of(contents, "contents")
+    content = text_of(contents, "the contents")
     place = file_system().access.writable(path_of(filename))
     with files.reporting("write", place):
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -73,14 +68,14 @@ def _matches(pattern: str, access: Access) -> Iterator[str]:
 
 @kernel("ShardedFilename")
 def sharded_filename(basename: Tensor, shard: Tensor, num_shards: Tensor) -> Tensor:
-    parts = text_of(basename, "basename"), scalar(shard, "shard"), scalar(num_shards, "num_shards")
+    parts = text_of(basename, "the basename"), scalar(shard, "shard"), scalar(num_shards, "num_shards")
     return np.array(b"%s-%05d-of-%05d" % parts, object)
 
 
 @kernel("ShardedFilespec")
 def sharded_filespec(basename: Tensor, num_shards: Tensor) -> Tensor:
     return np.array(
-        b"%s-?????-of-%05d" % (text_of(basename, "basename"), scalar(num_shards, "num_shards")), object
+        b"%s-?????-of-%05d" % (text_of(basename, "the basename"), scalar(num_shards, "num_shards")), object
     )
 
 

@@ -26,6 +26,7 @@ class Table(Resource):
     """A map from keys to values, safe across threads. It shares no memory with what it takes or gives."""
 
     key_shape: Shape = ()
+    uses_first_default = True  # Most of TensorFlow's tables take one for each key, and use only the first.
 
     def __init__(self, name: str, key_dtype: DType, value_dtype: DType, value_shape: Shape = ()) -> None:
         if key_dtype.kind not in "iO" or dtypes.is_opaque(key_dtype) or dtypes.is_opaque(value_dtype):
@@ -57,13 +58,17 @@ class Table(Resource):
                 f"the default must have shape {list(self.value_shape)} or {list(shape)}, "
                 f"but is {describe(default)}"
             )
-        check_size(shape, self.value_dtype)
+        if self.value_shape:
+            check_size(shape, self.value_dtype)
         with self._lock:
             rows = self._rows_of(keys)
-            found = self._values.take(rows, 0) if len(self._values) else zeros(shape, self.value_dtype)
-        found, missing = found.reshape(len(rows), *self.value_shape), rows == MISSING
-        if missing.any():
-            np.copyto(found, self._defaults(default), where=missing.reshape(-1, *[1] * len(self.value_shape)))
+            values = self._values if len(self._values) else zeros((1, *self.value_shape), self.value_dtype)
+            found = values.take(rows, 0)  # MISSING takes the last row, until it is overwritten.
+        missing = rows < 0
+        if default.shape != self.value_shape:
+            each = default.reshape(found.shape)
+            default = each[:1] if self.uses_first_default else each[missing]
+        found[missing] = default
         return found.reshape(shape)
 
     def export_values(self) -> tuple[Tensor, Tensor]:
@@ -89,21 +94,14 @@ class Table(Resource):
             )
 
     def _batch_shape(self, keys: Tensor) -> Shape:
-        return tuple(keys.shape)
+        return keys.shape  # type: ignore[no-any-return]
 
     def _listed(self, keys: Tensor) -> list[Any]:
         """Return the keys as the dict holds them."""
-        return keys.reshape(-1).tolist()  # type: ignore[no-any-return]
-
-    def _defaults(self, default: Tensor) -> Tensor:
-        return default.reshape(-1, *self.value_shape) if default.size else default
-
-    def _pairs(self, keys: Tensor, values: Tensor) -> tuple[list[Any], Tensor]:
-        """Return a list of keys, and an array with a row for each."""
-        values = self._checked(keys, values)
-        return self._listed(keys), values
+        return keys.ravel().tolist()  # type: ignore[no-any-return]
 
     def _checked(self, keys: Tensor, values: Tensor) -> Tensor:
+        """Return the values with a row for each key."""
         self.check_types(keys.dtype, values.dtype)
         if values.shape != (shape := self._batch_shape(keys) + self.value_shape):
             raise InvalidArgumentError(
@@ -135,7 +133,7 @@ class StaticTable(Table):
 
     def initialize(self, keys: Tensor, values: Tensor) -> None:
         """Fill the table. Doing so again with as many entries changes nothing, as in TensorFlow."""
-        listed, values = self._pairs(keys, values)
+        values, listed = self._checked(keys, values), self._listed(keys)
         if not listed:
             raise InvalidArgumentError(f"the table {self.name!r} cannot be initialized with no entries")
         with self._lock:
@@ -160,9 +158,6 @@ class StaticTable(Table):
             raise AbortedError(self._uninitialized())
         return super().export_values()
 
-    def _defaults(self, default: Tensor) -> Tensor:
-        return super()._defaults(default)[:1]  # TensorFlow takes one for each key, and uses only the first.
-
     def _consistent(self, keys: list[Any], values: Tensor) -> dict[Any, int]:
         rows = dict(zip(keys, itertools.count()))
         if len(rows) < len(keys):
@@ -181,6 +176,8 @@ class StaticTable(Table):
 class MutableTable(Table):
     """A table that can change. Its rows stay in use, or wait in `_free` to be used again."""
 
+    uses_first_default = False
+
     def __init__(self, name: str, key_dtype: DType, value_dtype: DType, value_shape: Shape = ()) -> None:
         super().__init__(name, key_dtype, value_dtype, value_shape)
         self._free: list[int] = []
@@ -192,7 +189,8 @@ class MutableTable(Table):
         with self._lock:
             self._make_room(len(keys))
             rows = self._rows_of(keys)
-            if absent := self._listed(keys[missing := rows == MISSING]):
+            if np.count_nonzero(missing := rows < 0):
+                absent = self._listed(keys[missing])
                 new = list(dict.fromkeys(absent))
                 self._rows.update(zip(new, self._claim(new), strict=True))
                 self._keys_changed()
@@ -209,9 +207,11 @@ class MutableTable(Table):
                 self._keys_changed()
 
     def import_values(self, keys: Tensor, values: Tensor) -> None:
-        listed, values = self._pairs(keys, values)
+        values = self._checked(keys, values).copy()
+        # From the buffer, each integer is made just as the dict takes it, which is kinder to the cache.
+        rows = dict(zip(keys.ravel().data if keys.dtype.kind == "i" else keys.flat, itertools.count()))
         with self._lock:
-            self._rows, self._values, self._free = dict(zip(listed, itertools.count())), values.copy(), []
+            self._rows, self._values, self._free = rows, values, []
             self._keys_changed()
 
     def _make_room(self, count: int) -> None:

@@ -12,13 +12,13 @@ from graphexec.framework.primitives import Tensor, fingerprints
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import STRING, DType
+from graphexec.kernels.elements import elements, map_elements, text_of
 from graphexec.kernels.partitions import INT64
-from graphexec.kernels.rules import check_min_rank, check_rank
-from graphexec.kernels.strings import elements, map_elements
+from graphexec.kernels.rules import check_min_rank
 from graphexec.limits import check_size
 
 UINT64: DType = np.dtype(np.uint64)
-_MASK = (1 << 64) - 1
+MASK = (1 << 64) - 1
 _MURMUR_FACTOR = 0xC6A4A7935BD1E995
 _MURMUR_SEED = 0xDECAFCAFFE
 _MANY, _SHORT = 1024, 64  # strings, and bytes in each
@@ -97,14 +97,14 @@ def row_bytes(matrix: Tensor) -> Tensor:
 
 def murmur(text: bytes) -> int:
     """MurmurHash64A."""
-    state = _MURMUR_SEED ^ len(text) * _MURMUR_FACTOR & _MASK
+    state = _MURMUR_SEED ^ len(text) * _MURMUR_FACTOR & MASK
     words, rest = divmod(len(text), 8)
     for word in struct.unpack_from(f"<{words}Q", text):
-        word = word * _MURMUR_FACTOR & _MASK
-        state = (state ^ (word ^ word >> 47) * _MURMUR_FACTOR) * _MURMUR_FACTOR & _MASK
+        word = word * _MURMUR_FACTOR & MASK
+        state = (state ^ (word ^ word >> 47) * _MURMUR_FACTOR) * _MURMUR_FACTOR & MASK
     if rest:
-        state = (state ^ int.from_bytes(text[-rest:], "little")) * _MURMUR_FACTOR & _MASK
-    state = (state ^ state >> 47) * _MURMUR_FACTOR & _MASK
+        state = (state ^ int.from_bytes(text[-rest:], "little")) * _MURMUR_FACTOR & MASK
+    state = (state ^ state >> 47) * _MURMUR_FACTOR & MASK
     return state ^ state >> 47
 
 
@@ -126,8 +126,7 @@ def string_to_hash_bucket_strong(strings: Tensor, *, num_buckets: int, key: tupl
 @kernel("Fingerprint")
 def fingerprint(data: Tensor, method: Tensor, *, T: DType) -> Tensor:
     """Give eight bytes for each row. A row of several strings is hashed by way of theirs."""
-    check_rank(method, 0, "the method")
-    if method.item() != b"farmhash64":
+    if text_of(method, "the method") != b"farmhash64":
         raise InvalidArgumentError(f"the method must be 'farmhash64', but is {method.item()!r}")
     if dtypes.is_opaque(T):
         raise InvalidArgumentError(f"a {dtypes.name_of(T)} has no fingerprint")

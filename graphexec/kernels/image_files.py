@@ -10,11 +10,12 @@ from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.formats.images import bmp, gif, jpeg, png
 from graphexec.formats.images.pixels import UINT8, check_channels
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor, static
+from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import DType, describe
-from graphexec.kernels.rules import check_rank, check_shape, vector
+from graphexec.kernels.elements import text_of
+from graphexec.kernels.rules import check_shape, vector
 from graphexec.limits import check_size
 
 _SIGNATURES = {"JPEG": b"\xff\xd8\xff", "PNG": png.SIGNATURE, "GIF": b"GIF8", "BMP": b"BM"}
@@ -22,8 +23,7 @@ _ALL_BUT_BMP = ("JPEG", "PNG", "GIF")
 
 
 def _identify(contents: Tensor, accepted: Sequence[str]) -> tuple[str, bytes]:
-    check_rank(contents, 0, "the contents")
-    data = static(contents)
+    data = text_of(contents, "the contents")
     for kind in accepted:
         if data.startswith(_SIGNATURES[kind]):
             return kind, data
@@ -66,7 +66,7 @@ def _converted(pixels: Tensor, dtype: DType) -> Tensor:
 @kernel("DecodeImage")
 def decode_image(contents: Tensor, *, channels: int, dtype: DType, expand_animations: bool) -> Tensor:
     frames = _frames(contents, [*_SIGNATURES], channels, dtype != UINT8, expand_animations)
-    keeps_frames = expand_animations and static(contents).startswith(_SIGNATURES["GIF"])
+    keeps_frames = expand_animations and contents.item().startswith(_SIGNATURES["GIF"])
     return _converted(frames if keeps_frames else frames[0], dtype)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,14 @@ from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
-from graphexec.kernels.rules import check_rank
-from graphexec.kernels.strings import check_text_size, elements, map_elements
+from graphexec.kernels.elements import check_text_size, elements, map_elements, text_of, text_size
 from graphexec.limits import memory_limit
 
+Rewrite: TypeAlias = tuple[bytes | int, ...]  # text, and the numbers of groups
+
+_FENCE = b"\xff"  # It is no part of any UTF-8 character.
+_SEES_FENCE = re.compile(rb"\\[AzC]|\$|(?<!\[)\^")  # anchors, and the escape for any byte
+_MOST_FENCED = 1 << 24  # bytes, as one search cannot be cancelled
 _PLAIN_TEXT = re.compile(rb"[^\\.+*?()|\[\]{}^$]+")
 _ONE_CLASS = re.compile(rb"(?:\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\})(\+?)")
 _FEW_PARTS = 16
@@ -37,15 +41,10 @@ def _compiled(pattern: bytes) -> Any:
         raise InvalidArgumentError(f"{pattern[:100]!r} is not a regular expression: {error}") from None
 
 
-def _text(x: Tensor, name: str) -> bytes:
-    check_rank(x, 0, name)
-    return bytes(x.item())
-
-
 def _matcher(regex: Any, anchor: str) -> Callable[[bytes, int, int], list[tuple[int, int]]]:
     """Return RE2's own Match, from a text and bounds to the spans of its groups, (-1, -1) where unmatched.
 
-    The methods that the binding builds on it take several times as long as the match.
+    The public methods built on it take twice as long, and more again for each group that is read.
     """
     return partial(regex._regexp.Match, getattr(regex._regexp.Anchor, anchor))
 
@@ -57,7 +56,7 @@ def _full_match(strings: Tensor, pattern: bytes) -> Tensor:
 
 @kernel("RegexFullMatch")
 def regex_full_match(strings: Tensor, pattern: Tensor) -> Tensor:
-    return _full_match(strings, _text(pattern, "the pattern"))
+    return _full_match(strings, text_of(pattern, "the pattern"))
 
 
 @kernel("StaticRegexFullMatch")
@@ -67,7 +66,7 @@ def static_regex_full_match(strings: Tensor, *, pattern: str) -> Tensor:
 
 @kernel("RegexReplace")
 def regex_replace(strings: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool) -> Tensor:
-    return _replace(strings, _text(pattern, "the pattern"), _text(rewrite, "the rewrite"), replace_global)
+    return _replace(strings, text_of(pattern, "the pattern"), text_of(rewrite, "the rewrite"), replace_global)
 
 
 @kernel("StaticRegexReplace")
@@ -76,29 +75,38 @@ def static_regex_replace(strings: Tensor, *, pattern: str, rewrite: str, replace
 
 
 def _replace(strings: Tensor, pattern: bytes, rewrite: bytes, everywhere: bool) -> Tensor:
-    regex = _compiled(pattern)
-    parts, is_whole = _parse_rewrite(rewrite)
-    # RE2 reports a bad rewrite by replacing nothing, and TensorFlow does not look.
-    if max((part for part in parts if isinstance(part, int)), default=0) > regex.groups:
+    if (parts := _parse_rewrite(pattern, rewrite, everywhere)) is None:
         return strings
-    if not (is_whole or everywhere):
-        return strings
-    # Without RE2 the size cannot be watched as it grows, so the worst case must fit.
-    fits = len(rewrite) < 2 or sum(map(len, elements(strings))) * len(rewrite) <= memory_limit.get()
-    if everywhere and fits and len(parts) <= _FEW_PARTS:
-        shortcut, needs_ascii = _shortcut(pattern, tuple(parts))
+    # The quick ways cannot watch the size as it grows, so for them the worst case must fit.
+    if everywhere and (len(rewrite) < 2 or text_size(strings) * len(rewrite) <= memory_limit.get()):
+        shortcut, needs_ascii = _shortcut(pattern, parts)
         if shortcut and (not needs_ascii or all(map(bytes.isascii, elements(strings)))):
             return map_elements(shortcut, strings)
-    return map_elements(_replacer(regex, parts, everywhere), strings)
+    replace = _replacer(_compiled(pattern), parts, everywhere)
+    if everywhere and (joined := _fenced(strings, pattern, rewrite)):
+        return np.fromiter(replace(joined).split(_FENCE), object, strings.size).reshape(strings.shape)
+    return map_elements(replace, strings)
+
+
+def _fenced(strings: Tensor, pattern: bytes, rewrite: bytes) -> bytes | None:
+    """Join the strings with a byte that no match can cross, if that changes no match. It spares calls."""
+    if _SEES_FENCE.search(pattern) or _FENCE in rewrite:
+        return None
+    if text_size(strings) > min(_MOST_FENCED, memory_limit.get() // 2):
+        return None
+    joined = _FENCE.join(elements(strings))
+    return joined if joined.count(_FENCE) == strings.size - 1 else None
 
 
 @lru_cache(maxsize=256)
-def _shortcut(pattern: bytes, parts: tuple[bytes | int, ...]) -> tuple[Callable[[bytes], bytes] | None, bool]:
+def _shortcut(pattern: bytes, parts: Rewrite) -> tuple[Callable[[bytes], bytes] | None, bool]:
     """Return a way to replace every match without RE2, if there is one, and whether it suits only ASCII.
 
     Each call of RE2 from Python costs microseconds, and text is mostly cleaned with plain words or with
     one class of characters. RE2 still says what the class holds.
     """
+    if len(parts) > _FEW_PARTS:
+        return None, False
     inner = pattern[1:-1] if pattern[:1] + pattern[-1:] == b"()" else pattern
     texts = [b""]  # what lies between the groups, each of which can only be the whole match
     for part in parts:
@@ -123,32 +131,42 @@ def _shortcut(pattern: bytes, parts: tuple[bytes | int, ...]) -> tuple[Callable[
     return replace, needs_ascii
 
 
-def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
-    """Return its text and group numbers up to any stray backslash, and whether there was none."""
+@lru_cache(maxsize=256)
+def _parse_rewrite(pattern: bytes, rewrite: bytes, everywhere: bool) -> Rewrite | None:
+    """Return None for a bad one, which RE2 reports by replacing nothing. TensorFlow does not look."""
+    groups = _compiled(pattern).groups
     parts: list[bytes | int] = []
     for group, backslash, text in _REWRITE_PART.findall(rewrite):
-        if not (group or backslash or text):
-            return parts, False
+        if group and int(group) > groups:
+            return None
+        if not (group or backslash or text):  # A stray backslash ends it, when every match is replaced.
+            return tuple(parts) if everywhere else None
         parts.append(int(group) if group else backslash or text)
-    return parts, True
+    return tuple(parts)
 
 
-def _replacer(regex: Any, parts: list[bytes | int], everywhere: bool) -> Callable[[bytes], bytes]:
+def _replacer(regex: Any, parts: Rewrite, everywhere: bool) -> Callable[[bytes], bytes]:
     """Unlike in Python, an empty match cannot touch the match before it."""
     search, limit, total = _matcher(regex, "UNANCHORED"), memory_limit.get(), 0
 
     def replace(text: bytes) -> bytes:
         nonlocal total
         result, at, last_end, size = bytearray(), 0, -1, len(text)
-        while at <= size and (spans := search(text, at, size))[0][0] >= 0:
-            poll()
+        while at <= size:
+            spans = search(text, at, size)
             start, end = spans[0]
+            if start < 0:
+                break
+            poll()
             if end == last_end:
                 at += _character_size(text[at : at + 4])
                 continue
-            result += text[max(last_end, 0) : start]
+            result += text[last_end:start] if last_end > 0 else text[:start]
             for part in parts:
-                result += part if isinstance(part, bytes) else text[slice(*spans[part])]
+                if isinstance(part, int):
+                    first, last = spans[part]
+                    part = text[first:last]
+                result += part
                 if total + len(result) > limit:
                     check_text_size(total + len(result))
             at = last_end = end

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from operator import contains
 
@@ -18,8 +17,12 @@ from graphexec.framework.primitives import Tensor, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
-from graphexec.kernels.strings import check_text_size, elements, map_elements
+from graphexec.kernels.elements import check_text_size, elements, map_elements
+from graphexec.kernels.partitions import INT64
 
+_FLOAT64 = np.dtype(np.float64)
+_MANY = 1024
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(18)])
 # Python's own parsers take more than TensorFlow's do, such as underscores.
 _INTEGER = re.compile(rb"([+-]?)0*([1-9]\d{0,19}|0)")
 _DECIMAL = re.compile(rb"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan(\(\w*\))?)", re.IGNORECASE)
@@ -34,25 +37,32 @@ def as_string(
     if dtypes.is_opaque(T):
         raise UnimplementedError("a variant cannot be turned into a string")
     x = widened(x)
-    if x.dtype.kind not in "fc" and (scientific or shortest or precision >= 0):
-        raise InvalidArgumentError(f"precision, scientific and shortest do not apply to {dtypes.name_of(T)}")
+    pattern = _pattern(kind := x.dtype.kind, precision, scientific, shortest, width, fill)
+    check_text_size(x.size * max(width, precision))
+    if kind == "b":
+        return map_elements((b"false", b"true").__getitem__, x)
+    if kind == "c":
+        return map_elements(
+            lambda z: b"(%s,%s)" % (_format_real(pattern, z.real), _format_real(pattern, z.imag)), x
+        )
+    if kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:
+        return map_elements(partial(_format_real, pattern), x)
+    return map_elements(pattern.__mod__, x)
+
+
+@lru_cache(maxsize=256)
+def _pattern(kind: str, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> bytes:
+    if kind not in "fc" and (scientific or shortest or precision >= 0):
+        raise InvalidArgumentError(
+            "precision, scientific and shortest apply only to real and complex numbers"
+        )
     if scientific and shortest:
         raise InvalidArgumentError("scientific and shortest cannot both be chosen")
     if fill not in ("", " ", "+", "-", "0", "#"):
         raise InvalidArgumentError(f"fill must be one of ' ', '+', '-', '0' and '#', but is {fill!r}")
-    check_text_size(x.size * max(width, precision, 0))
-    flag = "" if x.dtype.kind == "u" and fill in " +" else fill  # An unsigned number has no place for a sign.
-    start = f"%{flag}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}".encode()
-    pattern = start + (b"g" if shortest else b"e" if scientific else b"f")
-    real = partial(_format_real, pattern)
-    match x.dtype.kind:
-        case "b":
-            return map_elements(lambda value: b"true" if value else b"false", x)
-        case "f":
-            return map_elements(pattern.__mod__ if np.isfinite(x).all() else real, x)
-        case "c":
-            return map_elements(lambda value: b"(%s,%s)" % (real(value.real), real(value.imag)), x)
-    return map_elements((start + (b"s" if T == dtypes.STRING else b"d")).__mod__, x)
+    flag = "" if kind == "u" and fill in " +" else fill  # An unsigned number has no place for a sign.
+    letter = "s" if kind == "O" else "d" if kind in "iu" else "g" if shortest else "e" if scientific else "f"
+    return f"%{flag}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}".encode()
 
 
 def _format_real(pattern: bytes, value: float) -> bytes:
@@ -66,31 +76,61 @@ def _format_real(pattern: bytes, value: float) -> bytes:
 @kernel("StringToNumber")
 def string_to_number(strings: Tensor, *, out_type: DType) -> Tensor:
     if out_type.kind in "iu":
-        limits = np.iinfo(out_type)
-        parse = partial(_parse_integer, range(limits.min, limits.max + 1))
-        return _parse_all(strings, b"_" if limits.min else b"_-", int, parse, out_type)
-    wide = _parse_all(strings, b"_", float, _parse_float64, np.dtype(np.float64))
-    if out_type == np.float32:
-        is_halfway = wide.view(np.uint64) % (1 << 29) == 1 << 28  # A float32 has 29 bits fewer.
-        wide[is_halfway] = map_elements(_break_tie, strings[is_halfway], wide[is_halfway], dtype=wide.dtype)
-    return wide.astype(out_type, copy=False)
+        return _parse_all(strings, int, partial(_parse_integer, out_type), out_type)
+    texts = strings.ravel()
+    if len(texts) < _MANY:
+        wide = _parse_all(texts, float, _parse_float64, _FLOAT64)
+    else:
+        wide, is_plain = _parse_plain_decimals(texts)
+        wide[~is_plain] = _parse_all(texts[~is_plain], float, _parse_float64, _FLOAT64)
+    if out_type == np.float32:  # It has 29 bits fewer.
+        for at in (wide.view(np.int64) << 64 - 29 == -1 << 63).nonzero()[0]:
+            wide[at] = _break_tie(texts[at], wide.item(at))
+    return wide.astype(out_type, copy=False).reshape(strings.shape)
 
 
-def _parse_all(
-    strings: Tensor, misread: bytes, builtin: type, parse: Callable[[bytes], float], dtype: DType
-) -> Tensor:
+def _parse_all(strings: Tensor, builtin: type, parse: Callable[[bytes], float], dtype: DType) -> Tensor:
     """Without the characters that it would misread, Python's parser agrees with `parse` and is far faster."""
-    if not any(any(map(contains, elements(strings), repeat(byte))) for byte in misread):
-        with suppress(ValueError, OverflowError):
-            return map_elements(builtin, strings, dtype=dtype)
-    return map_elements(parse, strings, dtype=dtype)
+    for misread in b"_-" if dtype.kind == "u" else b"_":
+        if any(map(contains, elements(strings), repeat(misread))):
+            return map_elements(parse, strings, dtype=dtype)
+    try:
+        return map_elements(builtin, strings, dtype=dtype)
+    except (ValueError, OverflowError):
+        return map_elements(parse, strings, dtype=dtype)
 
 
-def _parse_integer(allowed: range, text: bytes) -> int:
-    parts = _INTEGER.fullmatch(text.strip())
-    if parts and (value := int(parts[1] + parts[2])) in allowed and (allowed.start or parts[1] != b"-"):
+def _parse_plain_decimals(texts: Tensor) -> tuple[Tensor, Tensor]:
+    """Read those like -12.5, a column of characters at a time, and say which they are.
+
+    Up to 15 digits are exact in a float64, as is their power of ten, so one division rounds them rightly.
+    """
+    lengths = map_elements(len, texts, dtype=INT64)
+    width = np.clip(lengths.max(), 1, 17)
+    characters = texts.astype(f"S{width}").view(np.uint8).reshape(-1, width).T.copy()
+    whole, (digits, decimals, points) = np.zeros(len(texts)), np.zeros((3, len(texts)), np.uint8)
+    for column in characters:
+        digit = column - ord("0")
+        is_digit = (digit < 10).view(np.uint8)
+        whole *= 1 + 9 * is_digit
+        whole += digit * is_digit
+        digits += is_digit
+        decimals += is_digit & points
+        points += column == ord(".")
+    is_negative = characters[0] == ord("-")
+    is_plain = (digits > 0) & (digits <= 15) & (points <= 1) & (digits + points + is_negative == lengths)
+    return np.copysign(whole / _POWERS_OF_TEN.take(decimals), 0.5 - is_negative), is_plain
+
+
+def _parse_integer(dtype: DType, text: bytes) -> int:
+    parts, limits = _INTEGER.fullmatch(text.strip()), np.iinfo(dtype)
+    if (
+        parts
+        and limits.min <= (value := int(parts[1] + parts[2])) <= limits.max
+        and (limits.min or parts[1] != b"-")
+    ):
         return value
-    raise InvalidArgumentError(f"{text[:100]!r} is not an integer in [{allowed.start}, {allowed.stop})")
+    raise InvalidArgumentError(f"{text[:100]!r} is not an integer in [{limits.min}, {limits.max}]")
 
 
 def _parse_float64(text: bytes) -> float:

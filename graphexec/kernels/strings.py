@@ -4,73 +4,39 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import Any, cast
+from collections import defaultdict
+from itertools import repeat
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
-from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor, check_indices
+from graphexec.framework.primitives import Tensor, check_indices, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
-from graphexec.graph.dtypes import STRING, DType, describe
-from graphexec.kernels.partitions import INT64, cut, splits_of, stable_order
-from graphexec.kernels.rules import check_broadcast, check_same_shape, scalar
-from graphexec.limits import check_size
+from graphexec.graph.dtypes import STRING, describe
+from graphexec.kernels.elements import check_text_size, elements, map_elements, polled, text_size
+from graphexec.kernels.rules import check_broadcast, check_same_shape, labelled_rows, scalar
 
-_BYTE = np.dtype(np.uint8)
-_ELEMENTS_BETWEEN_POLLS = 4096
 _INT32 = np.dtype(np.int32)
 _UTF8_TRAIL_BYTES = bytes(range(0x80, 0xC0))
 _UTF8_CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 
 
-def elements(x: Tensor) -> Iterable[Any]:
-    """Return a tensor's elements as Python values. A long pass over them can be cancelled."""
-    if x.size <= _ELEMENTS_BETWEEN_POLLS:
-        return cast("list[Any]", x.ravel().tolist())
-    return chain.from_iterable(_batches(x.ravel()))
-
-
-def _batches(flat: Tensor) -> Iterator[list[Any]]:
-    for start in range(0, len(flat), _ELEMENTS_BETWEEN_POLLS):
-        poll()
-        yield flat[start : start + _ELEMENTS_BETWEEN_POLLS].tolist()
-
-
-def map_elements(function: Callable[..., Any], *tensors: Tensor, dtype: DType = STRING) -> Tensor:
-    """Call a function on the Python values at each position of tensors that have one shape."""
-    results = map(function, *map(elements, tensors))
-    return np.fromiter(results, dtype, tensors[0].size).reshape(tensors[0].shape)
-
-
-def check_text_size(length: int) -> None:
-    """Refuse to make strings whose bytes together pass the memory limit."""
-    check_size([length], _BYTE)
-
-
 def join_columns(glue: bytes, columns: list[Tensor]) -> Tensor:
-    """Join the strings at each position of tensors that have one shape."""
-    check_text_size(sum(sum(map(len, elements(x))) + len(glue) * x.size for x in columns))
-    joined = map(glue.join, zip(*map(elements, columns), strict=True))
-    return np.fromiter(joined, object, columns[0].size).reshape(columns[0].shape)
-
-
-def _join_rows(glue: bytes, strings: Tensor, splits: Tensor) -> Tensor:
-    pieces = strings.ravel().tolist()
-    check_text_size(sum(map(len, pieces)) + len(glue) * len(pieces))
-    return np.fromiter(map(glue.join, cut(pieces, splits)), object, len(splits) - 1)
+    """Join the strings at each position of tensors that have one shape. A scalar joins at every position."""
+    shape = max([x.shape for x in columns])
+    count = math.prod(shape)
+    check_text_size(sum([(text_size(x) + len(glue) * x.size) * (1 if x.ndim else count) for x in columns]))
+    parts = [elements(x) if x.ndim else repeat(x.item(), count) for x in columns]
+    return np.fromiter(map(glue.join, zip(*parts, strict=True)), object, count).reshape(shape)
 
 
 @kernel("StringJoin")
 def string_join(inputs: list[Tensor], *, separator: str) -> Tensor:
-    """A scalar joins every element of the others, which must have one shape."""
     if not inputs:
         return np.array(b"", object)
-    check_same_shape(*(x for x in inputs if x.ndim))
-    return join_columns(as_bytes(separator), list(np.broadcast_arrays(*inputs)))
+    check_same_shape(*[x for x in inputs if x.ndim])
+    return join_columns(as_bytes(separator), inputs)
 
 
 @kernel("ReduceJoin")
@@ -84,30 +50,31 @@ def reduce_join(strings: Tensor, axes: Tensor, *, keep_dims: bool, separator: st
             raise InvalidArgumentError(f"the axis {axis} is named twice")
         joined.append(axis % strings.ndim)
     kept = [axis for axis in range(strings.ndim) if axis not in joined]
-    shape = [strings.shape[axis] for axis in kept]
-    check_size(shape, STRING)
-    splits = np.arange(math.prod(shape) + 1) * math.prod(strings.shape[axis] for axis in joined)
-    result = _join_rows(as_bytes(separator), strings.transpose(kept + joined[::-1]), splits).reshape(shape)
-    return np.expand_dims(result, joined) if keep_dims else result
+    shape = [
+        1 if axis in joined else size for axis, size in enumerate(strings.shape) if keep_dims or axis in kept
+    ]
+    if not strings.size:
+        return zeros(shape, STRING)
+    glue, count = as_bytes(separator), math.prod(shape)
+    check_text_size(text_size(strings) + len(glue) * strings.size)
+    rows = strings.transpose(kept + joined[::-1]).reshape(count, -1).tolist()
+    return np.fromiter(map(glue.join, polled(rows)), object, count).reshape(shape)
 
 
 @kernel("UnsortedSegmentJoin")
 def unsorted_segment_join(strings: Tensor, ids: Tensor, num_segments: Tensor, *, separator: str) -> Tensor:
-    if strings.shape[: ids.ndim] != ids.shape:
-        raise InvalidArgumentError(
-            f"the shape of {describe(strings)} must start with that of {describe(ids)}"
-        )
-    shape = (scalar(num_segments, "num_segments"), *strings.shape[ids.ndim :])
-    check_size(shape, STRING)
-    check_indices(ids, shape[0])
-    width = math.prod(shape[1:])
-    targets = (ids.astype(INT64).reshape(-1, 1) * width + np.arange(width)).ravel()
-    order = stable_order(targets, math.prod(shape))
-    pieces, targets = strings.ravel()[order], targets[order]
-    # No separator follows the empty strings that a segment starts with.
-    has_started = np.maximum.accumulate(np.where(pieces.astype(bool), targets, -1)) == targets
-    splits = splits_of(np.bincount(targets[has_started], minlength=math.prod(shape)))
-    return _join_rows(as_bytes(separator), pieces[has_started], splits).reshape(shape)
+    rows, ids = labelled_rows(strings, ids, "the segment ids")
+    glue, width = as_bytes(separator), math.prod(rows.shape[1:])
+    result = zeros((scalar(num_segments, "num_segments"), *rows.shape[1:]), STRING)
+    check_indices(ids, len(result))
+    check_text_size(text_size(rows) + len(glue) * rows.size)
+    targets = ids if width == 1 else ids.astype(np.intp)[:, None] * width + np.arange(width)
+    segments = defaultdict(list)
+    for target, text in zip(elements(targets), elements(rows), strict=True):
+        if text or target in segments:  # No separator follows the empty strings that a segment starts with.
+            segments[target].append(text)
+    result.put(list(segments), np.fromiter(map(glue.join, segments.values()), object, len(segments)))
+    return result
 
 
 def _change_case(strings: Tensor, encoding: str, method: str) -> Tensor:
@@ -152,7 +119,7 @@ def substr(strings: Tensor, position: Tensor, length: Tensor, *, unit: str) -> T
     if position.ndim and position.shape != strings.shape and arguments[0].ndim > 2:
         raise UnimplementedError(f"Substr broadcasts up to rank 2, not to rank {arguments[0].ndim}")
     if arguments[0].size > strings.size:
-        check_text_size(sum(map(len, elements(arguments[0]))))
+        check_text_size(text_size(arguments[0]))
     return map_elements(_some_bytes if unit == "BYTE" else _some_characters, *arguments)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Shape, Tensor
 from graphexec.framework.registry import kernel
-from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.dense_table import DenseTable
 from graphexec.kernels.hash_tables import MutableTable, StaticTable, Table
@@ -68,12 +68,20 @@ ANONYMOUS: dict[str, Callable[..., Table]] = {
 }
 
 
+_handles: WeakKeyDictionary[NodeContext, ResourceHandle] = WeakKeyDictionary()  # Attrs alone decide these.
+
+
 @reads(*NAMED)
 def named_table(*inputs: Tensor, key_dtype: DType, value_dtype: DType, ctx: NodeContext) -> Any:
-    handle = handles.handle_for(ctx, Table, by_node_name=ctx.attr("use_node_name_sharing"))
-    make = partial(NAMED[ctx.op.name], ctx.attr("shared_name") or ctx.node.name, ctx, *inputs)
+    def make() -> Table:
+        return NAMED[ctx.op.name](ctx.attr("shared_name") or ctx.node.name, ctx, *inputs)
+
+    if (handle := _handles.get(ctx)) is None:
+        handle = _handles[ctx] = handles.handle_for(
+            ctx, Table, by_node_name=ctx.attr("use_node_name_sharing")
+        )
     handles.lookup_or_create(Table, handle, make).check_types(key_dtype, value_dtype)
-    return handle.as_ref() if ctx.output_types[0] == dtypes.STRING else handle
+    return handle.as_ref() if ctx.output_is_ref[0] else handle
 
 
 @writes(*ANONYMOUS)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
+from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
-from graphexec.graph.dtypes import DType
+from graphexec.kernels.elements import elements
 from graphexec.kernels.partitions import INT64, checked_lengths, cut, lengths_of, row_ids, splits_of
 from graphexec.kernels.rules import check_rank
-from graphexec.kernels.strings import elements
 
 _LAST_CODE_POINT = 0x10FFFF
 _SURROGATES = range(0xD800, 0xE000)
@@ -78,7 +79,7 @@ class Text(NamedTuple):
     def mended(self, bad: Tensor, errors: str, replacement: int) -> Text:
         if not 0 <= replacement <= _LAST_CODE_POINT:
             raise InvalidArgumentError(f"replacement_char must be a code point, but is {replacement}")
-        if not bad.any():
+        if not np.count_nonzero(bad):
             return self
         if errors == "replace":
             return Text(np.where(bad, replacement, self.codes), self.lengths)
@@ -93,15 +94,10 @@ class Text(NamedTuple):
         return np.fromiter((row.encode(encoding, "surrogatepass") for row in rows), object, len(self.lengths))
 
 
-def _decode_one(data: bytes, codec: str) -> str:
+def _with_byte_order(codec: str, data: bytes) -> str:
     """Without a byte order mark, Python assumes the machine's order, and ICU big-endian."""
-    if codec in _CJK:
-        return _decode_cjk(data, codec)
-    if codec in ("utf-16", "utf-32") and not data.startswith(
-        ("\ufeff".encode(f"{codec}-le"), "\ufeff".encode(f"{codec}-be"))
-    ):
-        codec += "-be"
-    return data.decode(codec, _MARK_ERRORS)
+    marks = "\ufeff".encode(f"{codec}-le"), "\ufeff".encode(f"{codec}-be")
+    return codec if data.startswith(marks) else f"{codec}-be"
 
 
 def _decode_cjk(data: bytes, encoding: str) -> str:
@@ -115,7 +111,12 @@ def _decode_cjk(data: bytes, encoding: str) -> str:
 
 def _decode(strings: Tensor, encoding: str) -> Text:
     codec = _codec(encoding)
-    texts = [_decode_one(data, codec) for data in elements(strings)]
+    if codec in _CJK:
+        texts = [_decode_cjk(data, codec) for data in elements(strings)]
+    elif codec in ("utf-16", "utf-32"):
+        texts = [data.decode(_with_byte_order(codec, data), _MARK_ERRORS) for data in elements(strings)]
+    else:
+        texts = [data.decode(codec, _MARK_ERRORS) for data in elements(strings)]
     return Text(
         np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32), lengths_of(texts)
     )
@@ -140,44 +141,34 @@ def _byte_offsets(strings: Tensor, text: Text, encoding: str) -> Tensor:
     return offsets.astype(INT64, copy=False)
 
 
-def _mend_decoded(text: Text, errors: str, replacement: int, controls_are_bad: bool) -> tuple[Text, Tensor]:
-    """Also say which characters remain. When decoding, only malformed bytes fail a strict check."""
-    bad = _is_surrogate(text.codes)
+def _unwanted(text: Text, attrs: Mapping[str, Any]) -> Tensor:
+    malformed = _is_surrogate(text.codes)
+    return malformed | (text.codes <= _LAST_CONTROL) if attrs["replace_control_characters"] else malformed
+
+
+def _mend_decoded(text: Text, attrs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    """Return row splits and code points. When decoding, only malformed bytes fail a strict check."""
+    errors, replacement = attrs["errors"], attrs["replacement_char"]
     if errors == "strict":
-        text, errors = text.mended(bad, errors, replacement), "replace"
-    bad |= controls_are_bad & (text.codes <= _LAST_CONTROL)
-    return text.mended(bad, errors, replacement), ~bad | (errors != "ignore")
+        text, errors = text.mended(_is_surrogate(text.codes), errors, replacement), "replace"
+    codes, lengths = text.mended(_unwanted(text, attrs), errors, replacement)
+    return splits_of(lengths, attrs["Tsplits"]), codes
 
 
 @kernel("UnicodeDecode")
-def unicode_decode(
-    strings: Tensor,
-    *,
-    input_encoding: str,
-    errors: str,
-    replacement_char: int,
-    replace_control_characters: bool,
-    Tsplits: DType,
-) -> tuple[Tensor, Tensor]:
-    text, _ = _mend_decoded(
-        _decode(strings, input_encoding), errors, replacement_char, replace_control_characters
-    )
-    return splits_of(text.lengths, Tsplits), text.codes
+def unicode_decode(strings: Tensor, *, input_encoding: str, ctx: NodeContext) -> tuple[Tensor, ...]:
+    return _mend_decoded(_decode(strings, input_encoding), ctx.attrs)
 
 
 @kernel("UnicodeDecodeWithOffsets")
 def unicode_decode_with_offsets(
-    strings: Tensor,
-    *,
-    input_encoding: str,
-    errors: str,
-    replacement_char: int,
-    replace_control_characters: bool,
-    Tsplits: DType,
-) -> tuple[Tensor, Tensor, Tensor]:
-    raw = _decode(strings, input_encoding)
-    text, kept = _mend_decoded(raw, errors, replacement_char, replace_control_characters)
-    return splits_of(text.lengths, Tsplits), text.codes, _byte_offsets(strings, raw, input_encoding)[kept]
+    strings: Tensor, *, input_encoding: str, errors: str, ctx: NodeContext
+) -> tuple[Tensor, ...]:
+    text = _decode(strings, input_encoding)
+    offsets = _byte_offsets(strings, text, input_encoding)
+    return *_mend_decoded(text, ctx.attrs), offsets[
+        ~_unwanted(text, ctx.attrs)
+    ] if errors == "ignore" else offsets
 
 
 @kernel("UnicodeEncode")
@@ -195,14 +186,8 @@ def unicode_encode(
 
 @kernel("UnicodeTranscode")
 def unicode_transcode(
-    strings: Tensor,
-    *,
-    input_encoding: str,
-    output_encoding: str,
-    errors: str,
-    replacement_char: int,
-    replace_control_characters: bool,
+    strings: Tensor, *, input_encoding: str, output_encoding: str, ctx: NodeContext
 ) -> Tensor:
     text = _decode(strings, input_encoding)
-    bad = _is_surrogate(text.codes) | replace_control_characters & (text.codes <= _LAST_CONTROL)
-    return text.mended(bad, errors, replacement_char).encoded(output_encoding).reshape(strings.shape)
+    mended = text.mended(_unwanted(text, ctx.attrs), ctx.attrs["errors"], ctx.attrs["replacement_char"])
+    return mended.encoded(output_encoding).reshape(strings.shape)

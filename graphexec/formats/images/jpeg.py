@@ -1,8 +1,9 @@
 """JPEG files.
 
-TensorFlow by default joins libjpeg's fast transform to its smooth upsampling of chroma. Pillow offers the
-fast one only with repeated chroma, so the smoothing and the conversion to RGB are then done here, in
-libjpeg's integer arithmetic.
+simplejpeg decodes a whole, sound image just as TensorFlow does. Pillow takes the rest: windows, shrinking,
+inks, and damage that can be passed over. TensorFlow by default joins libjpeg's fast transform to its smooth
+upsampling of chroma. Pillow offers the fast one only with repeated chroma, so the smoothing and the
+conversion to RGB are then done here, in libjpeg's integer arithmetic.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.formats.images.pixels import Pixels, check_channels, decompress
+from graphexec.formats.images.pixels import UINT8, Pixels, check_channels, decompress
+from graphexec.limits import check_size
 
 _BAND = 1 << 15  # pixels converted at a time, so that the work stays in the cache
 
@@ -96,6 +98,21 @@ def _from_inks(inks: Pixels, inverted: bool) -> Pixels:
     return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
 
 
+def _decode_plainly(data: bytes, channels: int, fast: bool, smooth: bool) -> Pixels:
+    """Return None unless the image is gray or YCbCr, and libjpeg finds no fault in it."""
+    import simplejpeg  # type: ignore[import-untyped]
+
+    try:
+        height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
+        if stored not in ("Gray", "YCbCr"):
+            return None
+        channels = channels or (1 if stored == "Gray" else 3)
+        check_size((height, width, channels), UINT8)
+        return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", fast, not smooth)
+    except (ValueError, KeyError):
+        return None
+
+
 def decode(
     data: bytes,
     channels: int,
@@ -106,6 +123,8 @@ def decode(
 ) -> Pixels:
     """`crop` is the top, left, height and width of a window on the image, once shrunk by `ratio`."""
     check_channels("JPEG", channels, 1, 3)
+    if ratio == 1 and not crop and (pixels := _decode_plainly(data, channels, fast, smooth)) is not None:
+        return pixels
     header = _header(data)
     height, width = -(-header.height // ratio), -(-header.width // ratio)
     rows, columns = _window(crop, height, width)

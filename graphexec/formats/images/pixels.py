@@ -15,9 +15,10 @@ UINT8 = np.dtype(np.uint8)
 
 
 def unpack(layout: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
-    if at + struct.calcsize(layout) > len(data):
-        raise InvalidArgumentError(f"the image's data is cut short, after {len(data)} bytes")
-    return struct.unpack_from(layout, data, at)
+    try:
+        return struct.unpack_from(layout, data, at)
+    except struct.error:
+        raise InvalidArgumentError(f"the image's data is cut short, after {len(data)} bytes") from None
 
 
 def check_channels(kind: str, channels: int, *allowed: int) -> None:
@@ -29,16 +30,16 @@ def check_channels(kind: str, channels: int, *allowed: int) -> None:
 
 def decompress(data: bytes, height: int, width: int, mode: str, decoder: str, *arguments: Any) -> Pixels:
     """Run one of Pillow's decoders, having seen that its image fits the memory limit."""
-    from PIL import Image
+    import PIL.Image
 
     if not 0 < min(height, width) <= max(height, width) < 1 << 27:
         raise InvalidArgumentError(f"an image cannot be {height} by {width}")
     check_size((height, width, 1 if len(mode) == 1 else 4), UINT8)  # Pillow pads a colour to four bytes.
     try:
-        image = Image.frombytes(mode, (width, height), data, decoder, *arguments)
+        image = PIL.Image.frombytes(mode, (width, height), data, decoder, *arguments)
     except (ValueError, OSError) as error:
         raise InvalidArgumentError(f"the image's data is damaged: {error}") from error
-    return np.array(image).reshape(height, width, -1)
+    return np.frombuffer(bytearray(image.tobytes()), UINT8).reshape(height, width, -1)
 
 
 def with_alpha(colour: Pixels, alpha: Any) -> Pixels:

@@ -44,7 +44,7 @@ def _samples(stream: bytes, height: int, width: int, bits: int, count: int, inte
     if bits < 8:
         return read("P", f"P;{bits}")
     if mode := _MODES.get(count * bits // 8):  # Filters work on bytes, whatever those stand for.
-        return read(mode, mode).view(f">u{bits // 8}").astype(f"u{bits // 8}", copy=False)
+        return read(mode, mode) if bits == 8 else read(mode, mode).view(">u2").astype(np.uint16)
     mode = _MODES[count]
     return read(mode, f"{mode};16B").astype(np.uint16) << 8 | read(mode, f"{mode};16L")
 
@@ -61,7 +61,7 @@ def _colour_and_alpha(
         return colours[samples[..., 0]], alphas[samples] if transparency else None
     if kind in (_GRAY_ALPHA, _RGBA):
         return samples[..., :-1], samples[..., -1:]
-    top = np.iinfo(samples.dtype).max
+    top = 0xFFFF if bits > 8 else 0xFF
     colour = samples * (top // ((1 << bits) - 1)) if bits < 8 else samples
     if len(transparency) != 2 * samples.shape[2]:
         return colour, None

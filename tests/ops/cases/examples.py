@@ -125,6 +125,14 @@ def generate(rng):
     records = strings([record() + rng.choice([b"", record()]) for _ in range(rng.randint(1, 3))])
     yield parse(records, "s", "i", f=([None, 2], np.float32(9)))
     yield parse(records[0, ...], "i", "s", f=([2], np.float32([8, 9])))
+    many = strings([record() for _ in range(rng.choice([1, 3]))] * 12)
+    yield parse(many, "si", f=([None, 2], np.float32(9)))
+    yield parse(many, "f", "s", i=([2], np.int64([8, 9])))
+    steps = {
+        key: [rng.choices(some, k=rng.choice(sizes)) for _ in range(rng.randint(0, 12))]
+        for key, some, sizes in [("f", [0.5, 2.0], [1]), ("i", [-1, 7], [0, 1, 3]), ("s", ["", "a"], [0, 2])]
+    }
+    yield parse_sequences(strings([sequence(FIRST, **steps), *STORIES][: rng.randint(1, 3)]), ragged=True)
     damaged = bytearray(example({"f": 2.0, "i": [1, 2], "s": "a"}))
     damaged[rng.randrange(len(damaged))] = rng.randrange(32)
     yield parse(strings([bytes(damaged)]), "fis")

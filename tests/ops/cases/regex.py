@@ -55,6 +55,9 @@ def generate(rng):
         ".",
         "([a,])",
         r"(\S+)",
+        r"(\w*)(,|\B)",
+        r"(?s)(.)[^a]",
+        r"(?m)^|\z",
     ]:
         texts = random_texts(rng) if rng.random() < 0.6 else random_texts(rng, pieces="ab ,\n")
         yield op.RegexReplace(texts, pattern, rng.choice(REWRITES), replace_global=rng.random() < 0.8)
