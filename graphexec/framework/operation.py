@@ -48,10 +48,12 @@ class Operation:
         return self._flatten(await self._start(inputs))
 
     def _start(self, inputs: Sequence[Any]) -> Any:
-        arguments = (list(inputs[at]) if isinstance(at, slice) else inputs[at] for at in self.input_layout)
+        arguments = [list(inputs[at]) if type(at) is slice else inputs[at] for at in self.input_layout]
         return self.function(*arguments, **self.keywords)
 
     def _flatten(self, returned: Any) -> list[Any]:
+        if self.output_layout == (0,):
+            return [returned]
         groups = [returned] if len(self.output_layout) == 1 else returned if self.output_layout else ()
         if not isinstance(groups, list | tuple) or len(groups) != len(self.output_layout):
             raise errors.InternalError(f"the kernel must return a tuple of {len(self.output_layout)} outputs")
@@ -85,7 +87,7 @@ class Operation:
 
         async def run_async(*inputs: Any) -> Sequence[Any]:
             ready = before(inputs)
-            return after(None if ready is None else await self.call_async(ready))
+            return after(None if ready is None else self._flatten(await self._start(ready)))
 
         return self.running(run_async if self.awaits else run, **(changes or {}))
 

@@ -26,7 +26,7 @@ from graphexec.framework.current import Effect, Function, current_lane, current_
 from graphexec.framework.operation import Operation
 from graphexec.limits import memory_limit
 from graphexec.runtime.loops import uninterrupted
-from graphexec.runtime.sharing import short_turns
+from graphexec.runtime.sharing import rare_full_collections, short_turns
 from graphexec.runtime.step import Host, Step
 
 T = TypeVar("T")
@@ -209,7 +209,7 @@ def work_aside(host: Host, work: Callable[[], None]) -> None:
     current_step.set(step)
     current_lane.set(lane)
     memory_limit.set(host.options.memory_limit)
-    with _aside, short_turns, suppress(_Abandoned), np.errstate(all="ignore"):
+    with _aside, short_turns, rare_full_collections, suppress(_Abandoned), np.errstate(all="ignore"):
         lane.poll()
         work()
 

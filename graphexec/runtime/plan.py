@@ -32,6 +32,7 @@ from graphexec.runtime.lanes import Pacer, branches_of
 from graphexec.runtime.recursion import recurse
 from graphexec.runtime.region import Region
 from graphexec.runtime.scheduler import Schedule, Unit, blame, run_node
+from graphexec.runtime.sharing import rare_full_collections
 from graphexec.runtime.step import Host
 
 _FIRST_RUN_DISCOUNT = (
@@ -125,7 +126,7 @@ class Planner:
     def plan_step(self, step: Function, watch: Watch | None = None) -> Plan:
         """Plan a step. One that is watched has its own plans, in which the chosen nodes report."""
         refuse_missing_ops(step, self.graph.library)
-        with self.lock, limit_memory(self.host.options.memory_limit):
+        with self.lock, rare_full_collections, limit_memory(self.host.options.memory_limit):
             # Work on a copy, so that a failure leaves no half-made plan behind.
             plans = {} if watch else dict(self._functions)
             self._allowance = Allowance.for_nodes(len(step.nodes) + self.graph.library.node_count)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from graphexec.compiler.partition import Dependencies
@@ -62,15 +62,16 @@ class Schedule:
     def __init__(self, program: Program, units: Sequence[Unit], order: Dependencies) -> None:
         self.units = units
         self.successors = [list(order.successors(index)) for index in range(len(units))]
-        self.waits_for = [order.in_degree(index) for index in range(len(units))]
-        self.first = [index for index, count in enumerate(self.waits_for) if not count]
+        # Each run copies the counts. They are dicts, which unlike lists the garbage collector ignores.
+        self.waits_for = {index: order.in_degree(index) for index in range(len(units))}
+        self.first = [index for index, count in self.waits_for.items() if not count]
         self.forks = any(len(ready) > 1 for ready in [self.first, *self.successors])
 
         tensors = [*program.arguments, *program.constants, *(made for unit in units for made in unit.outputs)]
         slots = {tensor: slot for slot, tensor in enumerate(tensors)}
         self.reads = [[slots[tensor] for tensor in unit.inputs] for unit in units]
         self.results = [slots[tensor] for tensor in program.results]
-        self.readers = [0] * len(tensors)
+        self.readers = dict.fromkeys(range(len(tensors)), 0)
         for slot in itertools.chain(self.results, *self.reads):
             self.readers[slot] += 1
         self.writes = [
@@ -81,15 +82,8 @@ class Schedule:
             program.constants.get(tensor) for tensor in tensors[len(program.arguments) :]
         ]
 
-    async def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        dispatch = _Dispatch(self, inputs)
-        if self.forks:
-            await dispatch.in_tasks()
-        elif self.first:
-            await dispatch.follow(self.first[0])
-        if dispatch.failure is not None:
-            raise dispatch.failure
-        return [dispatch.values[slot] for slot in self.results]
+    def run(self, inputs: Sequence[Any]) -> Coroutine[Any, Any, Sequence[Any]]:
+        return _Dispatch(self, inputs).run()
 
 
 class _Dispatch:
@@ -106,18 +100,27 @@ class _Dispatch:
         self.failure: BaseException | None = None
         self.pause_at = time.perf_counter() + BUDGET_SECONDS
 
-    async def in_tasks(self) -> None:
-        self.loop, self.ended = asyncio.get_running_loop(), asyncio.Event()
-        self.fork(self.schedule.first)
+    async def run(self) -> Sequence[Any]:
+        schedule = self.schedule
         try:
-            await self.ended.wait()
+            if schedule.forks:
+                self.ended = asyncio.get_running_loop().create_future()
+                self.fork(schedule.first)
+                await self.ended
+            elif schedule.first:
+                await self.follow(schedule.first[0])
+            if self.failure is not None:
+                raise self.failure
+            return self.take(schedule.results)
         finally:
-            self.stopping = True
-            if self.finished < len(self.tasks):
-                await cancel_and_wait(self.tasks)
+            # A traceback leads back here, and that cycle would keep every value until it was collected.
+            self.stopping, self.failure, tasks, self.tasks = True, None, self.tasks, []
+            if self.finished < len(tasks):
+                await cancel_and_wait(tasks)
 
     def fork(self, ready: Sequence[int]) -> None:
-        self.tasks += [self.loop.create_task(self.follow(index)) for index in ready]
+        for index in ready:
+            self.tasks.append(self.ended.get_loop().create_task(self.follow(index)))
 
     async def follow(self, index: int) -> None:
         """Run a unit, then whatever that makes ready."""
@@ -132,14 +135,15 @@ class _Dispatch:
                     break
                 index = ready[0]
                 self.fork(ready[1:])
+                del ready
                 await self.breathe()
         except BaseException as error:
             if not self.stopping:
                 self.failure, self.stopping = error, True
         # A done callback could do this, for the price of a second trip through the event loop.
         self.finished += 1
-        if self.tasks and (self.stopping or self.finished == len(self.tasks)):
-            self.ended.set()
+        if self.tasks and (self.stopping or self.finished == len(self.tasks)) and not self.ended.done():
+            self.ended.set_result(None)
 
     async def breathe(self) -> None:
         """Let other tasks run, if it is time. Brief units never suspend, and many of them add up."""

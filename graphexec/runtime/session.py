@@ -33,7 +33,7 @@ from graphexec.runtime.loops import run_blocking, uninterrupted
 from graphexec.runtime.options import Options
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
-from graphexec.runtime.sharing import BlasCap
+from graphexec.runtime.sharing import BlasCap, rare_full_collections
 from graphexec.runtime.signature import Entries, Pack, Signature
 from graphexec.runtime.step import Host, close_awaiting, close_blocking
 
@@ -114,7 +114,8 @@ class Session:
             opened.append(cls(graph, **options))
 
         try:
-            await on_worker(work)
+            with rare_full_collections:
+                await on_worker(work)
         except asyncio.CancelledError:
             if opened:
                 await opened[0].aclose()
@@ -268,12 +269,15 @@ class Session:
     ) -> Call:
         """Plan a step of the session's graph, or of one that has nodes added to it."""
         self._host.check_open()
-        graph = expose(graph, [Output.parse(name).node for name in _checked([*fetches, *feeds, *targets])])
-        specs = [_spec(graph, name) for name in feeds]
-        nodes = [Output.parse(name).node for name in targets]
-        step = cut(graph, specs, [_fetched(graph, name) for name in fetches], nodes)
-        refuse_starved_queues(step, graph)
-        return Call(self._planner, step, specs, pack)
+        with rare_full_collections:
+            graph = expose(
+                graph, [Output.parse(name).node for name in _checked([*fetches, *feeds, *targets])]
+            )
+            specs = [_spec(graph, name) for name in feeds]
+            nodes = [Output.parse(name).node for name in targets]
+            step = cut(graph, specs, [_fetched(graph, name) for name in fetches], nodes)
+            refuse_starved_queues(step, graph)
+            return Call(self._planner, step, specs, pack)
 
     def close(self) -> None:
         """Cancel the steps that are running. The session's resources close when the last has ended."""

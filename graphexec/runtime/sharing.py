@@ -1,53 +1,80 @@
-"""Two settings of the whole process, each changed only for as long as something of ours needs it."""
+"""Three settings of the whole process, each changed only for as long as something of ours needs it."""
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.resources import Resource
 
-_SWITCH_SECONDS = 0.0005
+_SWITCH_MICROSECONDS, _RARER_COLLECTIONS = 500, 10
 
 
-class _ShortTurns:
-    """While any thread is inside this block, Python hands the GIL on ten times as often as by default.
+class _Borrowed:
+    """A setting that is changed while any thread is inside this block.
 
-    Parsing, planning and tracing spend their time in libraries that never offer it, and an event loop
-    needs it several times for each of its turns.
+    Afterwards it is put back, unless the application has set it meanwhile.
     """
 
-    def __init__(self) -> None:
-        self._inside, self._usual = 0, sys.getswitchinterval()
-        self._lock = threading.Lock()
+    def __init__(
+        self, get: Callable[[], int], put: Callable[[int], None], change: Callable[[int], int]
+    ) -> None:
+        self._get, self._put, self._change = get, put, change
+        self._inside = self._usual = self._ours = 0
+        self._lock = renewed_after_fork(threading.RLock())
         renewed_after_fork(self)
 
     def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._usual = sys.getswitchinterval()
-                sys.setswitchinterval(min(self._usual, _SWITCH_SECONDS))
-            self._inside += 1
+        self.borrow()
 
     def __exit__(self, *exception: object) -> None:
+        self.give_back()
+
+    def borrow(self) -> None:
         with self._lock:
-            self._inside = max(self._inside - 1, 0)
             if not self._inside:
+                self._usual = self._get()
+                self._ours = self._change(self._usual)
+                self._put(self._ours)
+            self._inside += 1
+
+    def give_back(self) -> None:
+        with self._lock:
+            if self._inside == 1:
                 self._restore()
+            self._inside = max(self._inside - 1, 0)
 
     def _restore(self) -> None:
-        sys.setswitchinterval(self._usual + 1e-7)  # Python rounds down to microseconds.
+        if self._get() == self._ours:
+            self._put(self._usual)
 
     def _at_fork_reinit(self) -> None:
         if self._inside:
             self._restore()
-        self._inside, self._lock = 0, threading.Lock()
+        self._inside = 0
 
 
-short_turns = _ShortTurns()
+# Parsing, planning and tracing spend their time in libraries that never offer the GIL, and an event loop
+# needs it several times for each of its turns. So it changes hands ten times as often as by default.
+short_turns = _Borrowed(
+    get=lambda: round(sys.getswitchinterval() * 1e6),
+    put=lambda microseconds: sys.setswitchinterval((microseconds + 0.1) / 1e6),  # Python rounds down.
+    change=lambda usual: min(usual, _SWITCH_MICROSECONDS),
+)
+
+# A full pass of the garbage collector stops every thread for tens of milliseconds. Loading, planning and a
+# crowd of waiting steps make many objects that last a while and hold no cycle. That would bring on several
+# full passes a second, to no purpose. Passes over young objects go on as usual.
+rare_full_collections = _Borrowed(
+    get=lambda: gc.get_threshold()[2],
+    put=lambda threshold: gc.set_threshold(*gc.get_threshold()[:2], threshold),
+    change=lambda usual: min(usual * _RARER_COLLECTIONS, 2**31 - 1),
+)
 
 
 class BlasCap(Resource):

@@ -32,9 +32,11 @@ from graphexec.limits import memory_limit
 from graphexec.runtime.alarm import Alarm, past_deadline
 from graphexec.runtime.loops import run_at_once, run_blocking, uninterrupted
 from graphexec.runtime.options import Options
+from graphexec.runtime.sharing import rare_full_collections
 
 T = TypeVar("T")
 
+_CROWD = 500  # steps in flight, whose objects are enough to bring on full collections
 _creating_container = renewed_after_fork(threading.Lock())
 _late_cleanups: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
 
@@ -167,14 +169,14 @@ class Host:
         self.closed = False
         self.idle: Future[None] = Future()  # done once its last step has ended and its resources have closed
         self.idle.set_running_or_notify_cancel()
-        self._released = False
+        self._released = self._is_crowded = False
         self._steps: set[Step] = set()
         self._lock = threading.RLock()
         renewed_after_fork(self)
 
     def _at_fork_reinit(self) -> None:
         """The steps of the parent's threads will never end in a child, which must not wait for them."""
-        self._steps, self._lock = set(), threading.RLock()
+        self._steps, self._lock, self._is_crowded = set(), threading.RLock(), False
 
     def admit(self, step: Step) -> None:
         """Count a step as running. One that was admitted ahead of its start may start during the grace."""
@@ -182,6 +184,9 @@ class Host:
             if self.closed and step not in self._steps:
                 self.check_open()
             self._steps.add(step)
+            if len(self._steps) >= _CROWD and not self._is_crowded:
+                self._is_crowded = True
+                rare_full_collections.borrow()
 
     def check_open(self) -> None:
         if self.closed:
@@ -191,6 +196,9 @@ class Host:
         """Forget a step. Whoever leaves a closed session last gets its resources to close."""
         with self._lock:
             self._steps.discard(step)
+            if self._is_crowded and len(self._steps) < _CROWD / 2:
+                self._is_crowded = False
+                rare_full_collections.give_back()
             if not self.closed or self._steps or self._released:
                 return []
             self._released = True
