@@ -24,6 +24,7 @@ lint: .venv/has-dev
 schemas: .venv/has-dev
 	$(BIN)/python schemas/generate.py
 	$(BIN)/python schemas/document_ops.py
+	$(BIN)/python schemas/document_api.py
 
 .venv/has-pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("graphexec needs Python 3.11 or later; name one with PYTHON=")'

@@ -4,10 +4,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-import graphexec  # noqa: F401  (registers the kernels)
-from graphexec.compiler.origins import ORIGINS, origin_of
-from graphexec.framework.registry import has_kernel, registered_ops
-from graphexec.graph.op_table import find_op, op_names
+import graphexec as gx
+from graphexec.compiler.origins import ORIGINS
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
@@ -21,15 +19,13 @@ def listing(ops: list[str]) -> str:
 
 
 def page() -> str:
-    supported = registered_ops()
-    lacking = [op for op in sorted(op_names()) if not has_kernel(op) and not op.startswith("_")]
-    others = [op for op in lacking if not origin_of(op) and find_op(op).removed_in is None]
+    supported = gx.registered_ops()
     families = "\n".join(f"| {origin.name} | {origin.advice} |" for origin in ORIGINS)
     return f"""# Ops
 
 graphexec runs {len(supported)} ops. `graphexec inspect PATH` lists those that a model needs and lacks, and
-`graphexec ops NAME...` checks ops by name. An op that a step does not reach needs no kernel.
-`python schemas/document_ops.py` writes this page.
+`graphexec ops NAME...` checks ops by name. An op that a step does not reach needs no kernel, and
+[`gx.register_kernel`](kernels.md) adds one for any other. `python schemas/document_ops.py` writes this page.
 
 ## Supported
 
@@ -40,12 +36,6 @@ graphexec runs {len(supported)} ops. `graphexec inspect PATH` lists those that a
 | Ops of | Advice |
 |---|---|
 {families}
-
-## TensorFlow's other ops with no kernel
-
-`gx.register_kernel` adds one.
-
-{listing(others)}
 """
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import re
 import tracemalloc
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -207,13 +205,6 @@ def test_try_out_runs_a_saved_models_signatures():
     graph = gx.load(TF2)
     outputs = graph.signatures["serving_default"].outputs.values()
     assert all(try_out(graph)[spec.name.split(":")[0]].outputs for spec in outputs)
-
-
-def test_the_guides_examples_run(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parent.parent)
-    guide = Path("docs/debugging.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", guide, re.S)), names := {})
-    assert "frozen" in names
 
 
 def test_every_depth_of_a_recursion_shares_its_names(g):

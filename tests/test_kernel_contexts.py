@@ -2,10 +2,8 @@
 
 import itertools
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,10 +211,3 @@ def test_an_installed_plugin_is_loaded_when_first_needed_and_a_broken_one_only_w
     )
     assert done.stdout.split() == ["False", "b'HELLO'"], done.stderr
     assert "plugin 'broken' (absent) failed to load" in done.stderr
-
-
-def test_the_manuals_examples_run():
-    page = Path(__file__).parent.parent / "docs" / "kernels.md"
-    blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
-    assert blocks
-    exec(compile("".join(blocks), page, "exec"), {"__name__": "manual"})

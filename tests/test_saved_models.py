@@ -1,9 +1,7 @@
 """Opening SavedModels and MetaGraphs, and calling their signatures and functions."""
 
 import pickle
-import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,10 +188,3 @@ def test_a_meta_graph_alone_names_the_variable_with_no_value(tmp_path):
     session = gx.Session(gx.load(shutil.copy(TRAINING / "new-7.meta", tmp_path)))
     with pytest.raises(gx.errors.FailedPreconditionError, match="'w'"):
         session.run_sync("y", {"x": 2})
-
-
-def test_the_guides_examples_run(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parent.parent)
-    guide = Path("docs/models.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", guide, re.S)), names := {})
-    assert "resumed" in names

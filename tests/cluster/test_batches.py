@@ -1,7 +1,6 @@
 """Ray Data, the example and the guide."""
 
 import asyncio
-import re
 import runpy
 from pathlib import Path
 
@@ -36,13 +35,6 @@ def test_the_example_scores_every_row_of_its_parquet_files(capsys):
     ids = np.arange(100_000)
     risky = np.sum((ids % 1000 + 0.5) * 0.004 - 0.5 * (ids % 20) + ids % 2 > 0)
     assert f"{risky:,} of 100,000 payments go to review." in capsys.readouterr().out
-
-
-def test_the_guides_code_runs_and_its_assertions_hold(tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scaling.md").read_text(), re.DOTALL)
-    (tmp_path / "guide.py").write_text("\n".join(blocks))
-    monkeypatch.chdir(ROOT)
-    assert "scored" in runpy.run_path(str(tmp_path / "guide.py"), run_name="__main__")
 
 
 async def test_callers_of_a_pool_can_share_runs(payments):

@@ -1,6 +1,5 @@
 """The examples, and the guide's code, run as they are."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -34,16 +33,3 @@ def test_the_agent_streams_its_tokens_and_works_round_a_broken_tool(output_of, n
 def test_the_model_sends_only_the_risky_payment_to_review(output_of):
     lines = output_of(ROOT / "examples/fraud.py")
     assert lines == ["coffee: approved", "rent: approved", "gold bars: held for review, with risk 1.00"]
-
-
-def test_the_guides_code_runs_and_its_assertions_hold(output_of, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/composing.md").read_text(), re.DOTALL)
-    (tmp_path / "guide.py").write_text("\n".join(blocks))
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    assert output_of(tmp_path / "guide.py") == [
-        "emit speak 0 a",
-        "result speak 0 A",
-        "emit speak 1 b",
-        "result speak 1 B",
-    ]

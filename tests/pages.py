@@ -1,0 +1,52 @@
+"""The code blocks of the Markdown pages. `python -m tests.pages PAGE` runs a page's Python as one script."""
+
+import ast
+import asyncio
+import re
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+FENCE = re.compile(r"^```(?P<language>\w*)\n(?P<code>.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, language):
+    return [code for kind, code in FENCE.findall(page.read_text(encoding="utf-8")) if kind == language]
+
+
+def needs_ray(page):
+    return any(re.search(r"\b(ray|cluster)\b", code) for code in blocks(page, "python"))
+
+
+def script(page):
+    """Return a page's Python, on the lines that it has in the page, so that tracebacks point there."""
+    text, code = page.read_text(encoding="utf-8"), ""
+    for block in FENCE.finditer(text):
+        if block["language"] == "python":
+            code += "\n" * (text.count("\n", 0, block.start("code")) - code.count("\n")) + block["code"]
+    return code
+
+
+def given(page):
+    """Return the names that a page's code takes from its reader's program."""
+    import graphexec as gx
+
+    if page.name != "guarantees.md":
+        return {}
+    folder = "examples/fraud_model"
+    return {"gx": gx, "folder": folder, "row": [2500, 1, 0], "old_session": gx.Session(gx.load(folder))}
+
+
+def run(page):
+    from tests.cluster.local import two_nodes
+
+    code = compile(script(page), page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    with two_nodes() if needs_ray(page) else nullcontext():
+        if coroutine := eval(code, {"__name__": "__main__", **given(page)}):
+            asyncio.run(coroutine)
+
+
+if __name__ == "__main__":
+    run(Path(sys.argv[1]).resolve())
