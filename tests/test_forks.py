@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from tests.probes import custom
+from tests.probes import Gate, custom
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
 
@@ -79,3 +79,55 @@ def test_a_child_compiles_though_its_parent_was_compiling_in_the_background(g):
             assert time.monotonic() < deadline
             step.sync(np.ones(100_000, np.float32))
         in_a_child(warm)
+
+
+@pytest.mark.slow
+def test_a_fork_waits_for_a_compilation_that_a_caller_asked_for(g):
+    compiling, library = threading.Event(), threading.Lock()
+
+    def double(x):
+        with library:  # As the lock of a module is held while it is imported.
+            if not compiling.is_set():
+                compiling.set()
+                time.sleep(0.3)
+        return x + x
+
+    def use():
+        assert step.sync([1, 1, 1]).tolist() == [2, 2, 2]
+
+    y = custom(g, double, g.placeholder("x"), effect=gx.Effect.PURE, trusted=True)
+    with gx.Session(g.load(), native=True) as session, ThreadPoolExecutor(1) as pool:
+        step = session.bind(y, ["x"])
+        parents = pool.submit(use)
+        assert compiling.wait(60)
+        in_a_child(use)
+        parents.result()
+
+
+async def test_a_child_is_not_in_line_behind_its_parents_dequeue(g):
+    queue = g.FIFOQueueV2(component_types=["float32"], shared_name="shared")
+    [taken], put = g.QueueDequeueV2(queue, component_types=["float32"]), g.QueueEnqueueV2(queue, [2.0])
+    size = g.QueueSizeV2(queue)
+
+    def use():
+        session.run_sync(targets=[put])
+        assert [session.run_sync(size), session.run_sync(taken, timeout=5)] == [1, 2]
+
+    async with gx.Session(g.load()) as session:
+        parents = asyncio.create_task(session.bind(taken)())
+        await asyncio.sleep(0.1)
+        in_a_child(use)
+        await session.run(targets=[put])
+        assert await parents == 2
+
+
+async def test_a_child_takes_a_mutex_that_its_parents_step_holds(g):
+    gate, lock = Gate(), g.MutexLock(g.MutexV2(shared_name="shared"))
+    held = g.ConsumeMutexLock(lock, after=[custom(g, gate.wait, after=[lock])])
+    brief = g.ConsumeMutexLock(lock)
+    async with gx.Session(g.load()) as session:
+        parents = asyncio.create_task(session.run(targets=[held]))
+        await gate.entered.wait()
+        in_a_child(lambda: session.run_sync(targets=[brief], timeout=5))
+        gate.opened.set()
+        await parents

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any, Protocol
 
+from graphexec.framework.forks import delaying_forks
 from graphexec.framework.resources import ResourceMgr, ScopedStepContainer
 from graphexec.graph.dtypes import DType
 
@@ -83,11 +84,15 @@ def expect_delay() -> None:
 
 @contextmanager
 def holding(lock: threading.Lock) -> Iterator[None]:
-    """Hold a lock that may take long to get, staying stoppable meanwhile."""
+    """Hold a lock that may take long to get, staying stoppable meanwhile.
+
+    A fork waits until it is released, since such long work takes the locks of imports and of LLVM too.
+    """
     while not lock.acquire(timeout=POLL_SECONDS):
         poll()
     try:
-        yield
+        with delaying_forks():
+            yield
     finally:
         lock.release()
 

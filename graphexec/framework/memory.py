@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from graphexec.framework.forks import renewed_after_fork
+
 
 @dataclass
 class MemoryUse:
@@ -21,7 +23,7 @@ class MemoryUse:
 
 
 _uses: ContextVar[dict[str, MemoryUse] | None] = ContextVar("memory_uses", default=None)
-_lock = threading.Lock()
+_lock = renewed_after_fork(threading.Lock())
 
 
 @contextmanager

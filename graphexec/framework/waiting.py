@@ -12,6 +12,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import TypeVar
 
+from graphexec.framework.forks import renewed_after_fork
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,12 @@ class Line:
     def __init__(self, lock: threading.RLock | None = None) -> None:
         self.lock = lock or threading.RLock()
         self._waiters: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+        renewed_after_fork(self)
+
+    def _at_fork_reinit(self) -> None:
+        """Those who wait are the parent's, and would stay first in a child's line for ever."""
+        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self._waiters = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._waiters)
@@ -72,8 +80,12 @@ class Slots:
     """A semaphore for any loop or thread. Use `async with`, or `acquire` and `release`."""
 
     def __init__(self, count: int) -> None:
-        self._free = count
+        self._free = self._count = count
         self._line = Line()
+        renewed_after_fork(self)
+
+    def _at_fork_reinit(self) -> None:
+        self._free = self._count
 
     async def acquire(self) -> None:
         """Wait for a slot. If cancelled, hold none."""
@@ -81,7 +93,7 @@ class Slots:
 
     def release(self) -> None:
         with self._line.lock:
-            self._free += 1
+            self._free = min(self._free + 1, self._count)  # A child may collect its parent's holder.
             self._line.wake()
 
     async def __aenter__(self) -> None:

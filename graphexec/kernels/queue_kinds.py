@@ -18,6 +18,7 @@ import numpy as np
 
 from graphexec.errors import CancelledError, InvalidArgumentError, OutOfRangeError
 from graphexec.framework.cell import frozen
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.resources import Resource
 from graphexec.framework.waiting import Line
@@ -61,6 +62,10 @@ class Queue(Resource):
         self._dequeues = Line(self._enqueues.lock)
         self._waiting: _Request | None = None  # the dequeue that is first in line
         self._check_spec()
+        renewed_after_fork(self)
+
+    def _at_fork_reinit(self) -> None:
+        self._waiting = None
 
     def __str__(self) -> str:
         return f"{self.size():,} of {self.spec}"

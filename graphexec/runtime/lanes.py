@@ -11,7 +11,6 @@ from __future__ import annotations
 import asyncio
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -193,15 +192,6 @@ async def on_worker(work: Callable[[], T], polls: bool = True, threads: list[Fut
         del error  # Its traceback holds this frame.
 
 
-# A fork waits for this work, which holds the locks of regions, of LLVM and of imports that a child will need.
-_aside = threading.RLock()
-os.register_at_fork(
-    before=_aside.acquire,
-    after_in_parent=_aside.release,
-    after_in_child=_aside._at_fork_reinit,  # type: ignore[attr-defined]
-)
-
-
 def work_aside(host: Host, work: Callable[[], None]) -> None:
     """Do work that no caller waits for, such as compiling. It gives up if the session closes."""
     step = Step(host)
@@ -209,7 +199,7 @@ def work_aside(host: Host, work: Callable[[], None]) -> None:
     current_step.set(step)
     current_lane.set(lane)
     memory_limit.set(host.options.memory_limit)
-    with _aside, short_turns, rare_full_collections, suppress(_Abandoned), np.errstate(all="ignore"):
+    with short_turns, rare_full_collections, suppress(_Abandoned), np.errstate(all="ignore"):
         lane.poll()
         work()
 
