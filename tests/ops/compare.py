@@ -2,6 +2,9 @@
 
 Each declared case of one node is run with every dtype that its op allows, and with other shapes. A family
 adds cases of its own by defining `generate(rng)`. What TensorFlow cannot run is skipped.
+
+`--odd` instead changes one attr or input at a time: another rank or size, a negative number, NaN. Some of
+what that finds is an accident of TensorFlow's, such as a read beyond an array, and is left as it is.
 """
 
 import argparse
@@ -12,58 +15,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphexec.graph import dtypes
-from graphexec.graph.op_table import find_op
 from tests.ops import outcomes
 from tests.ops.build import build
-from tests.ops.declare import Call, Draw, declared, families, generated
+from tests.ops.declare import Call, declared, families, generated
 from tests.ops.reference import TensorFlow, has_answer
-
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_TYPES = [*outcomes.TOLERANCES, *_INTEGERS, "bool"]
-
-
-def _redrawn(value, change):
-    if isinstance(value, list):
-        return [_redrawn(item, change) for item in value]
-    return change(value) if isinstance(value, Draw) else value
-
-
-def _with_dtype(draw, name):
-    low = max(draw.low, 0) if name.startswith("u") else draw.low
-    return replace(draw, dtype=name, low=low, high=max(draw.high, low))
-
-
-def retyped(call):
-    """Yield the call with each dtype of each type attr whose arrays are all random."""
-    signature = find_op(call.op)
-    pairs = list(zip(signature.inputs, call.inputs, strict=True))
-    for attr in signature.attrs:
-        bound = [
-            x for arg, value in pairs if arg.type == attr.name for x in (value if arg.is_list else [value])
-        ]
-        if attr.type != "type" or attr.name in call.attrs or {type(x) for x in bound} != {Draw}:
-            continue
-        for name in _TYPES:
-            if name in (attr.allowed or _TYPES) and dtypes.as_dtype(bound[0].dtype).name != name:
-                inputs = [
-                    _redrawn(value, lambda x, name=name: _with_dtype(x, name))
-                    if arg.type == attr.name
-                    else value
-                    for arg, value in pairs
-                ]
-                yield replace(call, inputs=tuple(inputs))
-
-
-def reshaped(call, rng):
-    """Return the call with other sizes. Those that were equal stay so, and now and then an axis goes."""
-    sizes = {}
-
-    def resize(draw):
-        shape = tuple(sizes.setdefault(size, rng.choice([size, size, 0, 1, 2, 3, 5])) for size in draw.shape)
-        return replace(draw, shape=shape[1:] if rng.random() < 0.1 else shape)
-
-    return replace(call, inputs=tuple(_redrawn(list(call.inputs), resize)))
+from tests.ops.variations import oddities, reshaped, retyped
 
 
 def variants(family, rounds, rng):
@@ -73,6 +29,11 @@ def variants(family, rounds, rng):
                 yield replace(case, steps=(other,))
     for _ in range(rounds):
         yield from generated(family, rng)
+
+
+def odd_variants(family, rounds, rng):
+    for case in declared(family) * rounds:
+        yield from oddities(case, rng)
 
 
 def compare(cases, tensorflow, show):
@@ -100,11 +61,12 @@ def main():
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--show", type=int, default=3, help="the most differences to print for one op")
+    parser.add_argument("--odd", action="store_true", help="make one attr or input odd at a time")
     arguments = parser.parse_args()
-    differences = 0
+    vary, differences = odd_variants if arguments.odd else variants, 0
     with TensorFlow() as tensorflow, np.errstate(all="ignore"):
         for family in arguments.families:
-            cases = variants(family, arguments.rounds, random.Random(arguments.seed))
+            cases = vary(family, arguments.rounds, random.Random(arguments.seed))
             verdicts = compare(cases, tensorflow, arguments.show)
             print(f"{family}: {dict(verdicts)}", flush=True)
             differences += verdicts["differ"]
