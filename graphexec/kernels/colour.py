@@ -12,7 +12,8 @@ from graphexec.kernels.rules import check_min_rank, check_rank, in_float32
 
 
 def _planes(images: Tensor, status: type[OpError] = InvalidArgumentError) -> list[Tensor]:
-    if images.shape[-1:] != (3,):
+    check_min_rank(images, 1, "the images")
+    if images.shape[-1] != 3:
         raise status(f"the images must have 3 channels, but are {describe(images)}")
     return [images[..., channel] for channel in range(3)]
 
@@ -31,11 +32,15 @@ def _hue_and_range(red: Tensor, green: Tensor, blue: Tensor) -> tuple[Tensor, Te
     return np.where(high > low, hue, 0), low, high
 
 
+def _shares(hue: Tensor) -> list[Tensor]:
+    """Return how far each channel lies on the way from the lowest to the highest."""
+    ramps = (np.maximum(2 - hue, hue - 4), np.minimum(hue, 4 - hue), np.minimum(hue - 2, 6 - hue))
+    return [np.clip(ramp, 0, 1) for ramp in ramps]
+
+
 def _to_rgb(hue: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Undo `_hue_and_range`."""
-    shares = (np.maximum(2 - hue, hue - 4), np.minimum(hue, 4 - hue), np.minimum(hue - 2, 6 - hue))
-    planes = [np.where(share >= 1, high, low + np.maximum(share, 0) * (high - low)) for share in shares]
-    return np.stack(planes, -1)
+    return np.stack([np.where(share == 1, high, low + share * (high - low)) for share in _shares(hue)], -1)
 
 
 def _saturation(low: Tensor, high: Tensor) -> Tensor:
@@ -53,7 +58,7 @@ def rgb_to_hsv(images: Tensor) -> Tensor:
 @in_float32
 def hsv_to_rgb(images: Tensor) -> Tensor:
     hue, saturation, value = _planes(images, FailedPreconditionError)
-    return _to_rgb(hue * 6, (1 - saturation) * value, value)
+    return np.stack([(1 - saturation + saturation * share) * value for share in _shares(hue * 6)], -1)
 
 
 def _check_adjustment(images: Tensor, amount: Tensor) -> None:

@@ -51,9 +51,11 @@ def ctc_greedy_decoder(
     lengths = _lengths(logits, sequence_length, FailedPreconditionError)
     blank = normalize_axis(blank_index, logits.shape[2])
     counted = np.arange(len(logits))[:, None] < np.array(lengths)
-    paths = [path[keep] for path, keep in zip(np.asarray(logits).argmax(2).T, counted.T, strict=True)]
+    # A NaN wins only by coming first.
+    best = np.where(np.isnan(logits[..., 0]), 0, np.fmax(np.asarray(logits), _NEVER).argmax(2))
+    paths = [path[keep] for path, keep in zip(best.T, counted.T, strict=True)]
     merged = map(_without_repeats, paths) if merge_repeated else paths
-    costs = -np.where(counted, logits.max(2), 0).sum(0)
+    costs = -np.where(counted, np.take_along_axis(logits, best[..., None], 2)[..., 0], 0).sum(0)
     return *_sparse([path[path != blank] for path in merged]), costs[:, None]
 
 

@@ -65,7 +65,7 @@ def _samples(start: Tensor, end: Tensor, length: int, count: int, nearest: bool)
 def _grid(
     shape: Sequence[int], boxes: Tensor, box_index: Tensor, size: Sequence[int], method: str
 ) -> tuple[_Samples, _Samples]:
-    if len(shape) != 4 or min(shape[1:3]) <= 0 or min(size) <= 0:
+    if len(shape) != 4 or min(shape) < 0 or min(*shape[1:3], *size) <= 0:
         raise InvalidArgumentError(f"cannot take crops of {list(size)} from images of {list(shape)}")
     if boxes.size or box_index.size:
         check_rank(box_index, 1, "box_index")

@@ -6,6 +6,7 @@ LOGITS, BOTH = floats(6, 2, 4), (False, True)
 PLACES = np.int64([[0, 0], [0, 1], [0, 2], [1, 0], [1, 1]])
 
 CASES = [
+    op.CTCGreedyDecoder(np.float32([[[1, np.nan, 2, 0], [np.nan, 3, 1, 0]]]), [1, 1]),
     *(op.CTCGreedyDecoder(LOGITS, [6, 4], merge_repeated=merge) for merge in BOTH),
     op.CTCGreedyDecoder(LOGITS, [6, 0], blank_index=1),
     op.CTCGreedyDecoder(LOGITS, [7, 1]),

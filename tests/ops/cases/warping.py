@@ -9,6 +9,7 @@ TRANSFORM = np.float32([[1.5, -2.25, 0.5, 2.75, 1, -4.25, 0, 0.0625]])
 OFFSETS = np.float32([[0.25, -0.5], [1.5, 0.75]])
 
 CASES = [
+    op.CropAndResizeGradImage(floats(1, 2, 2, 1), floats(1, 4), [0], [-1, 4, 5, 1], T="float32"),
     *(
         op.CropAndResize(IMAGES, BOXES, OWNERS, [3, 2], method=each, extrapolation_value=9.0)
         for each in METHODS
