@@ -49,7 +49,7 @@ def _in_input_type(function: Callable[..., Any]) -> Callable[..., Any]:
     return converted
 
 
-def _where_finite(decompose: Callable[[Tensor], Any], x: Tensor) -> list[Tensor]:
+def where_finite(decompose: Callable[[Tensor], Any], x: Tensor) -> list[Tensor]:
     """LAPACK's iterations fail, or never end, on infinity and NaN. Such a matrix gives NaN."""
     finite = np.isfinite(x).all((-2, -1))
     results = list(decompose(np.where(finite[..., None, None], x, 0)))
@@ -58,25 +58,30 @@ def _where_finite(decompose: Callable[[Tensor], Any], x: Tensor) -> list[Tensor]
     return results
 
 
-def _not_computed(x: Tensor, dtype: DType | None = None) -> Tensor:
-    return np.zeros(0, dtype or x.dtype)
+def _not_computed(x: Tensor) -> Tensor:
+    return np.zeros(0, x.dtype)
 
 
-@kernel("MatrixDeterminant")
+def _spoilt_by_nan(result: Tensor, x: Tensor) -> Tensor:
+    """LAPACK can take a NaN for a zero pivot."""
+    return np.where(np.isnan(x).any((-2, -1)), np.nan, result)
+
+
+@kernel("MatrixDeterminant", "BatchMatrixDeterminant")
 @_in_input_type
 def matrix_determinant(x: Tensor) -> Tensor:
     check_square(x)
-    return np.linalg.det(x)
+    return _spoilt_by_nan(np.linalg.det(x), x)
 
 
 @kernel("LogMatrixDeterminant")
 @_in_input_type
 def log_matrix_determinant(x: Tensor) -> tuple[Tensor, ...]:
     check_square(x)
-    return tuple(np.linalg.slogdet(x))
+    return tuple(_spoilt_by_nan(each, x) for each in np.linalg.slogdet(x))
 
 
-@kernel("Cholesky")
+@kernel("Cholesky", "BatchCholesky")
 @_in_input_type
 def cholesky(x: Tensor) -> Tensor:
     """Only the lower triangle is read. A matrix that is not positive definite gives NaN."""
@@ -93,16 +98,36 @@ def cholesky(x: Tensor) -> Tensor:
 @kernel("Lu")
 def lu(x: Tensor, *, output_idx_type: DType) -> tuple[Tensor, Tensor]:
     """Return L and U in one matrix, and the order of the input's rows whose product they are."""
-    from scipy import linalg
-
     check_square(x)
     if not x.size:
         return x, np.zeros(x.shape[:-1], output_idx_type)
-    places, lower, upper = linalg.lu(widened(np.asarray(x)), p_indices=True, check_finite=False)
-    if not np.diagonal(upper, 0, -2, -1).all():
+    factors, order = (_complex_lu if x.dtype.kind == "c" else _real_lu)(widened(np.asarray(x)))
+    if not np.diagonal(factors, 0, -2, -1).all():
         raise InvalidArgumentError("the input is not invertible")
-    order = np.argsort(places).reshape(x.shape[:-1])
-    return (np.tril(lower, -1) + upper).astype(x.dtype, copy=False), order.astype(output_idx_type)
+    return factors.astype(x.dtype, copy=False), order.reshape(x.shape[:-1]).astype(output_idx_type)
+
+
+def _real_lu(x: Tensor) -> tuple[Tensor, Tensor]:
+    from scipy import linalg
+
+    places, lower, upper = linalg.lu(x, p_indices=True, check_finite=False)
+    return np.tril(lower, -1) + upper, np.argsort(places)
+
+
+def _complex_lu(x: Tensor) -> tuple[Tensor, Tensor]:
+    """TensorFlow's pivot has the largest modulus, where LAPACK's has the largest sum of its two parts."""
+    size = x.shape[-1]
+    factors = x.reshape(-1, size, size).copy()
+    matrix, order = np.indices(factors.shape[:2])
+    for at in range(size):
+        poll()
+        pivot = at + abs(factors[:, at:, at]).argmax(1)
+        for rows in (factors, order):
+            rows[:, at], rows[matrix[:, 0], pivot] = rows[matrix[:, 0], pivot], rows[:, at].copy()
+        below = factors[:, at + 1 :]
+        below[..., at] /= factors[:, at, at, None]
+        below[..., at + 1 :] -= below[..., at, None] * factors[:, at, None, at + 1 :]
+    return factors.reshape(x.shape), order
 
 
 @kernel("Qr")
@@ -113,40 +138,47 @@ def qr(x: Tensor, *, full_matrices: bool) -> tuple[Tensor, ...]:
     return tuple(np.linalg.qr(x, "complete" if full_matrices else "reduced"))
 
 
-@kernel("Svd")
+@kernel("Svd", "BatchSvd")
 @_in_input_type
 def svd(x: Tensor, *, compute_uv: bool, full_matrices: bool) -> tuple[Tensor, ...]:
     if not compute_uv:
-        (values,) = _where_finite(lambda a: [np.linalg.svdvals(a)], x)
+        (values,) = where_finite(lambda a: [np.linalg.svdvals(a)], x)
         return values, _not_computed(x), _not_computed(x)
     if full_matrices:
         check_size((*x.shape[:-2], *[max(x.shape[-2:])] * 2), x.dtype)
-    left, values, right = _where_finite(lambda a: np.linalg.svd(a, full_matrices), x)
+    left, values, right = where_finite(lambda a: np.linalg.svd(a, full_matrices), x)
     return values, left, adjoint(right)
 
 
-@kernel("SelfAdjointEigV2")
+def _check_converges(x: Tensor, is_bad: Tensor) -> None:
+    if x.shape[-1] > 1 and is_bad.any():
+        raise InvalidArgumentError(f"cannot find the eigenvalues of a matrix that holds {x[is_bad][0]}")
+
+
+@kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 @_in_input_type
 def self_adjoint_eig(x: Tensor, *, compute_v: bool) -> tuple[Tensor, ...]:
     check_square(x)
+    _check_converges(x, np.isnan(np.tril(x)))
     if compute_v:
-        return tuple(_where_finite(np.linalg.eigh, np.tril(x)))
-    return *_where_finite(lambda a: [np.linalg.eigvalsh(a)], np.tril(x)), _not_computed(x)
+        return tuple(where_finite(np.linalg.eigh, np.tril(x)))
+    return *where_finite(lambda a: [np.linalg.eigvalsh(a)], np.tril(x)), _not_computed(x)
 
 
 @kernel("Eig")
 def eig(x: Tensor, *, compute_v: bool, Tout: DType) -> tuple[Tensor, Tensor]:
-    """The eigenvalues come in order of magnitude."""
+    """The eigenvalues come in order of magnitude. For a real matrix, TensorFlow leaves them unsorted."""
     check_square(x)
     if Tout != (expected := np.result_type(x.dtype, np.complex64)):
         raise InvalidArgumentError(f"Tout must be {expected} for an input of {x.dtype}, but is {Tout}")
+    _check_converges(x, ~np.isfinite(x))
     decompose = np.linalg.eig if compute_v else lambda a: [np.linalg.eigvals(a)]
-    values, *vectors = (each.astype(Tout) for each in _where_finite(decompose, np.asarray(x)))
+    values, *vectors = (each.astype(Tout) for each in where_finite(decompose, np.asarray(x)))
     order = np.argsort(np.abs(values), kind="stable")
     values = np.take_along_axis(values, order, -1)
-    return values, np.take_along_axis(vectors[0], order[..., None, :], -1) if vectors else _not_computed(
-        x, Tout
-    )
+    if not compute_v:
+        return values, _not_computed(values)
+    return values, np.take_along_axis(vectors[0], order[..., None, :], -1)
 
 
 def _matrix_function(name: str) -> Callable[[Tensor], Tensor]:

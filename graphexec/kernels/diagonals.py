@@ -78,7 +78,7 @@ def _set_band(matrices: Tensor, diagonals: Tensor, band: Band, align: str) -> Te
     return matrices
 
 
-@kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+@kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", "BatchMatrixDiagPart")
 def matrix_diag_part(
     x: Tensor, k: Tensor = None, padding: Tensor = None, *, align: str = "LEFT_LEFT"
 ) -> Tensor:
@@ -91,12 +91,12 @@ def matrix_diag_part(
     return result
 
 
-@kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+@kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", "BatchMatrixSetDiag")
 def matrix_set_diag(x: Tensor, diagonals: Tensor, k: Tensor = None, *, align: str = "LEFT_LEFT") -> Tensor:
     return _set_band(x.copy(), diagonals, Band.within(x, k), align)
 
 
-@kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+@kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", "BatchMatrixDiag")
 def matrix_diag(
     diagonals: Tensor,
     k: Tensor = None,
@@ -131,7 +131,7 @@ def diag_part(x: Tensor) -> Tensor:
     return x.reshape(-1)[:: math.prod(half) + 1].reshape(half)
 
 
-@kernel("MatrixBandPart")
+@kernel("MatrixBandPart", "BatchMatrixBandPart")
 def matrix_band_part(x: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     """A negative count keeps the whole triangle."""
     check_min_rank(x, 2, "the input")

@@ -25,6 +25,11 @@ _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 _NARROW, _WIDE = ["quint8"], ["qint32"]
 
 
+def _check_ends(*ends: Tensor) -> None:
+    for end in ends:
+        check_rank(end, 0, "each end of a range")
+
+
 class Quantized(NamedTuple):
     levels: Tensor
     low: Tensor
@@ -32,8 +37,7 @@ class Quantized(NamedTuple):
 
     @classmethod
     def of(cls, levels: Tensor, low: Tensor, high: Tensor) -> Quantized:
-        check_rank(low, 0, "the low end of a range")
-        check_rank(high, 0, "the high end of a range")
+        _check_ends(low, high)
         return cls(levels, low, high)
 
     @property
@@ -84,7 +88,28 @@ def quantized_conv(
 
 @kernel("QuantizedMul", constraints={"T1": _NARROW, "T2": _NARROW, "Toutput": _WIDE})
 def quantized_mul(x: Tensor, y: Tensor, *ranges: Tensor) -> Quantized:
-    return _product(broadcasting(np.multiply), *_pair(x, y, ranges))
+    factors = _pair(x, y, ranges)
+    for _, low, high in factors:
+        if not low < high:
+            raise InvalidArgumentError(f"a range must end above its start, but one is [{low}, {high}]")
+    return _product(broadcasting(np.multiply), *factors)
+
+
+@kernel("QuantizedAdd", constraints={"T1": _NARROW, "T2": _NARROW, "Toutput": _WIDE})
+def quantized_add(x: Tensor, y: Tensor, *ranges: Tensor) -> Quantized:
+    terms = _pair(x, y, ranges)
+    high = max(abs(min(ranges[::2])), abs(max(ranges[1::2]))) * 2**14
+    total = Quantized(np.int32(0), -high, high)
+
+    def rescaled(term: Quantized, is_lone: bool) -> Tensor:
+        """TensorFlow converts a lone number exactly, and others by a step that it has rounded."""
+        if is_lone:
+            return np.full(term.levels.shape, total.level_of(term.value_of(term.levels.item())))
+        zero, one = (total.level_of(term.value_of(level)) for level in (0, 1))
+        return zero + term.levels * (one - zero)
+
+    wide = map(rescaled, terms, (x.size == 1, y.size == 1 != x.size))
+    return total._replace(levels=broadcasting(np.add)(*wide).astype(np.int32))
 
 
 def _pair(a: Tensor, b: Tensor, ranges: Sequence[Tensor]) -> tuple[Quantized, Quantized]:
@@ -160,13 +185,14 @@ def requantization_range(x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, 
 @kernel("Requantize", constraints={"Tinput": _WIDE, "out_type": _NARROW})
 def requantize(x: Tensor, low: Tensor, high: Tensor, new_low: Tensor, new_high: Tensor) -> Quantized:
     """Works in fixed point with 16 bits of fraction, to round where TensorFlow does."""
-    _pair(x, x, (low, high, new_low, new_high))
+    _check_ends(low, high, new_low, new_high)
     if not new_low <= min(new_high, 0):
         raise InvalidArgumentError(
             f"a range must start at or below 0 and its end, not [{new_low}, {new_high}]"
         )
     per_unit = 255 * 65536 / float(new_high - new_low) if new_high > new_low else 0
-    scale, middle, start = (int(float(each) * per_unit) for each in (high - low, (low + high) / 2, new_low))
+    scale, start = int(float(high - low) * per_unit), int(round_half_away(float(new_low) * per_unit))
+    middle = int((low + high) / 2 * np.float32(per_unit))
     fixed = (x.astype(np.int64) * np.int64(scale) >> 32) + (middle - start + 32768)
     return Quantized(np.clip(fixed >> 16, 0, 255).astype(np.uint8), new_low, new_high)
 

@@ -10,7 +10,7 @@ from graphexec.framework.primitives import Tensor, pad, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import matmul
-from graphexec.kernels.decompositions import check_square, each_matrix
+from graphexec.kernels.decompositions import check_square, each_matrix, where_finite
 from graphexec.kernels.rules import check_min_rank, check_rank, check_shape, in_float32, scalar
 
 _SINGULAR = "the matrix is not invertible"
@@ -30,7 +30,7 @@ def _broadcast_system(matrix: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Tens
     return matrix, rhs, zeros(rhs.shape, rhs.dtype)
 
 
-@kernel("MatrixInverse")
+@kernel("MatrixInverse", "BatchMatrixInverse")
 @in_float32
 def matrix_inverse(x: Tensor, *, adjoint: bool) -> Tensor:
     check_square(x)
@@ -40,7 +40,7 @@ def matrix_inverse(x: Tensor, *, adjoint: bool) -> Tensor:
         raise InvalidArgumentError(_SINGULAR) from None
 
 
-@kernel("MatrixSolve")
+@kernel("MatrixSolve", "BatchMatrixSolve")
 @in_float32
 def matrix_solve(matrix: Tensor, rhs: Tensor, *, adjoint: bool) -> Tensor:
     check_square(matrix)
@@ -51,7 +51,7 @@ def matrix_solve(matrix: Tensor, rhs: Tensor, *, adjoint: bool) -> Tensor:
         raise InvalidArgumentError(_SINGULAR) from None
 
 
-@kernel("MatrixSolveLs")
+@kernel("MatrixSolveLs", "BatchMatrixSolveLs")
 @in_float32
 def matrix_solve_ls(matrix: Tensor, rhs: Tensor, l2_regularizer: Tensor, *, fast: bool) -> Tensor:
     """The fast way solves the normal equations. The other ignores the regularizer."""
@@ -65,7 +65,8 @@ def matrix_solve_ls(matrix: Tensor, rhs: Tensor, l2_regularizer: Tensor, *, fast
         return solution
     if not fast:
         cutoff = np.finfo(matrix.dtype).eps * min(rows, columns)
-        return np.linalg.pinv(matrix, cutoff) @ rhs
+        (inverse,) = where_finite(lambda a: [np.linalg.pinv(a, cutoff)], np.asarray(matrix))
+        return inverse @ rhs
     flipped = matmul.adjoint(matrix)
     if rows >= columns:
         return _solve_regularized(flipped @ matrix, flipped @ rhs, penalty)
@@ -83,7 +84,7 @@ def _solve_regularized(gram: Tensor, rhs: Tensor, penalty: float) -> Tensor:
     return triangular_solve(factor, halfway, lower=True, adjoint=True)
 
 
-@kernel("MatrixTriangularSolve")
+@kernel("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 @in_float32
 def triangular_solve(matrix: Tensor, rhs: Tensor, *, lower: bool, adjoint: bool) -> Tensor:
     """A zero on the diagonal gives infinity or NaN, and no error."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.kernels.rules import broadcasting, check_same_shape, in_float32
@@ -101,3 +103,36 @@ def betainc(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     check_same_shape(*(each for each in (a, b, x) if each.ndim))
     undefined = (a < 0) | (b < 0) | ((a == 0) & (b == 0)) | (x < 0) | (x > 1)
     return np.where(undefined, np.nan, np.where(a == 0, 1, np.where(b == 0, 0, _scipy().betainc(a, b, x))))
+
+
+def _gamma_slope(a: Tensor, x: Tensor) -> Tensor:
+    """Return the derivative of Igamma in `a`, divided by x^a e^-x / Γ(a).
+
+    So divided, Igamma is a series, and its complement a continued fraction that converges where that is slow.
+    A tiny imaginary part in `a` carries the derivative through either.
+    """
+    step, in_tail = 1e-30, (x > 1) & (x > a)
+    nudged, series, fraction = a + step * 1j, np.complex128(0), np.complex128(0)
+    for k in reversed(range(min(100 + int(9 * math.sqrt(a.max(initial=0, where=a < np.inf))), 2000))):
+        poll()
+        series = (1 + x * series) / (nudged + k)
+        fraction = 1 / (x + 2 * k + 1 - nudged - (k + 1) * (k + 1 - nudged) * fraction)
+    ratio = np.where(in_tail, -fraction, series)
+    return ratio.imag / step + ratio.real * (np.log(x) - _scipy().psi(a))
+
+
+def _gamma_gradient(factor: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """`factor` takes `x` and the divisor of `_gamma_slope`. Where that underflows, the gradient is 0."""
+
+    @broadcasting
+    def gradient(a: Tensor, x: Tensor) -> Tensor:
+        dtype, a, x = a.dtype, np.asarray(a, np.float64), np.asarray(x, np.float64)
+        divisor = np.exp(a * np.log(x) - x - _scipy().gammaln(a))
+        slope = np.where(divisor < 1 / np.finfo(dtype).max, 0, factor(x, divisor) * _gamma_slope(a, x))
+        return np.where(x == 0, 0, np.where(a > 0, slope, np.nan)).astype(dtype)
+
+    return gradient
+
+
+kernel("IgammaGradA")(_gamma_gradient(lambda x, divisor: divisor))
+kernel("RandomGammaGrad")(_gamma_gradient(lambda x, divisor: -x))

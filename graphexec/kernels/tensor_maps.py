@@ -16,7 +16,7 @@ from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
-from graphexec.kernels.summaries import by_prefix
+from graphexec.kernels.printing import by_prefix
 from graphexec.kernels.variants import Variant, add, checked, stacked
 
 map_kernel = partial(kernel, traceable=False)

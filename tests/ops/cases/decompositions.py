@@ -12,7 +12,16 @@ def up_to_sign(node, *vectors):
     return case((node[0], *(op.Abs(node[port]) for port in vectors)))
 
 
+SPOILT = np.float32([[[np.nan, 1], [1, 1]], [[1, 2], [2, 1]]])
+
 CASES = [
+    *(each(SPOILT) for each in (op.MatrixDeterminant, op.LogMatrixDeterminant, op.SelfAdjointEigV2)),
+    op.Eig(SPOILT, Tout="complex64"),
+    *(op.Lu(x) for x in (floats(3, 6, 6, dtype="complex128"), np.complex64([[0, 1j], [0, 2]]))),
+    op.BatchMatrixDeterminant(floats(2, 3, 3)),
+    op.BatchCholesky(np.float32([[[4, 1], [1, 3]]])),
+    op.BatchSvd(floats(2, 3, 2), compute_uv=False)[0],
+    op.BatchSelfAdjointEigV2(floats(2, 3, 3), compute_v=False)[0],
     *(each(x) for each in (op.MatrixDeterminant, op.LogMatrixDeterminant, op.Lu) for x in (SQUARES, COMPLEX)),
     *(each(x) for each in (op.MatrixDeterminant, op.LogMatrixDeterminant, op.Lu) for x in (SINGULAR, WIDE)),
     op.MatrixDeterminant(floats(2, 0, 0)),

@@ -3,6 +3,9 @@ from tests.ops.declare import floats, op
 ALIGNMENTS = ["LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"]
 
 CASES = [
+    *(each(floats(2, 3, 3)) for each in (op.BatchMatrixDiag, op.BatchMatrixDiagPart)),
+    op.BatchMatrixSetDiag(floats(2, 3, 3), floats(2, 3)),
+    op.BatchMatrixBandPart(floats(2, 3, 3), 1, 0),
     op.Diag(floats(2, 3)),
     *(op.DiagPart(floats(*shape)) for shape in ([2, 3, 2, 3], [2, 3])),
     op.MatrixDiag(floats(2, 3)),

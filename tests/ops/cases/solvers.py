@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.ops.declare import floats, op
+from tests.ops.declare import case, floats, op
 
 
 def doubles(*shape, low=-4):
@@ -15,6 +15,13 @@ BOTH = (False, True)
 SINGULAR = np.float64([[1, 2], [2, 4]])
 
 CASES = [
+    op.BatchMatrixInverse(floats(2, 2, 2, dtype="float64")),
+    *(
+        each(floats(2, 2, 2, low=1, dtype="float64"), floats(2, 2, 1, dtype="float64"))
+        for each in (op.BatchMatrixSolve, op.BatchMatrixTriangularSolve)
+    ),
+    op.BatchMatrixSolveLs(floats(2, 3, 2), floats(2, 3, 1), 0.5),
+    case(op.MatrixSolveLs(np.float32([[1, np.nan], [2, 3]]), floats(2, 1), 0.0, fast=False), values=False),
     op.MatrixInverse(doubles(2, 3, 3)),
     op.MatrixInverse(complexes(3, 3), adjoint=True),
     op.MatrixInverse(SINGULAR),
