@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, matmul, widened, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.rules import check_rank, conjugate, normalize_axis
+from graphexec.kernels.rules import check_rank, conjugate, normalize_axis, truncated_quotient
 from graphexec.kernels.sparse import values_at
 from graphexec.kernels.sparse_tensors import (
     Sparse,
@@ -33,13 +36,33 @@ def _aligned(a: Sparse, b: Sparse) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             f"the shapes {a[2].tolist()} and {b[2].tolist()} must be the same, and of rank 1 or more"
         )
     groups = grouped(np.concatenate([a[0], b[0]]))
-    in_a, in_b = np.split(groups.ids(), [len(a[0])])
-    x, y = zeros((2, len(groups.indices)), a[1].dtype)
+    indices, ids = groups.indices, groups.ids()
+    in_a, in_b = ids[: len(a[0])], ids[len(a[0]) :]
+    if (np.diff(in_a) <= 0).any() or (np.diff(in_b) <= 0).any():
+        in_a, in_b = _merged(in_a.tolist(), in_b.tolist())
+        indices = np.empty((max(in_a[-1:] + in_b[-1:]) + 1, len(a[2])), a[0].dtype)
+        indices[in_a], indices[in_b] = a[0], b[0]
+    x, y = zeros((2, len(indices)), a[1].dtype)
     x[in_a], y[in_b] = a[1], b[1]
-    from_a, from_b = np.bincount(in_a, minlength=len(x)), np.bincount(in_b, minlength=len(x))
-    if (repeated := (from_a > 1) | (from_b > 1)).any():
-        raise InvalidArgumentError(f"the index {groups.indices[repeated.argmax()].tolist()} is repeated")
-    return groups.indices, x, y, from_a == from_b
+    return indices, x, y, np.bincount(in_a, minlength=len(x)) == np.bincount(in_b, minlength=len(x))
+
+
+def _merged(a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
+    """Return where each key goes if the lists are merged as though sorted, which is what TensorFlow does."""
+    in_a: list[int] = []
+    in_b: list[int] = []
+    for place in itertools.count():
+        first, second = (
+            keys[len(done)] if len(done) < len(keys) else math.inf for keys, done in ((a, in_a), (b, in_b))
+        )
+        if first == second == math.inf:
+            break
+        poll()
+        if first <= second:
+            in_a.append(place)
+        if second <= first:
+            in_b.append(place)
+    return in_a, in_b
 
 
 @kernel("SparseAdd")
@@ -67,6 +90,7 @@ def sparse_add_grad(gradient: Tensor, a: Tensor, b: Tensor, summed: Tensor) -> t
 def _sparse_with_sparse(ufunc: np.ufunc, *inputs: Tensor) -> tuple[Tensor, Tensor]:
     a_indices, a_values, a_shape, b_indices, b_values, b_shape = inputs
     indices, x, y, _ = _aligned((a_indices, a_values, a_shape), (b_indices, b_values, b_shape))
+    check_bounds(indices, a_shape)
     return indices, ufunc(x, y)
 
 
@@ -94,7 +118,7 @@ def _sparse_with_dense(
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     if not y.all():
         raise InvalidArgumentError("cannot divide a sparse value by zero")
-    return x / y if x.dtype.kind not in "iu" else (x - np.fmod(x, y)) // y
+    return truncated_quotient(x, y)
 
 
 def _reduce_to_sparse(

@@ -12,6 +12,11 @@ COMPLEX = sparse([[0, 1], [1, 1]], [2, 2], floats(2, dtype="complex64"))
 CASES = [
     *(op.SparseAdd(*A, *other, np.float32(limit)) for other in (B, EMPTY) for limit in (0, 3)),
     op.SparseAdd(*A, *sparse([], [4, 6]), 0.0),
+    *(
+        op.SparseAdd(*SHUFFLED, *other, 0.0)
+        for other in (SHUFFLED, B, EMPTY, sparse([[1, 1], [1, 1]], [4, 5]))
+    ),
+    *(op.SparseSparseMaximum(*x, *B) for x in (SHUFFLED, OUTSIDE)),
     op.SparseAdd(*COMPLEX, *COMPLEX, 1.0),
     op.SparseAddGrad(floats(3), A[0], B[0], [[0, 1], [1, 1], [2, 0]]),
     *(each(*A, *other) for each in WITH_SPARSE for other in (B, EMPTY, sparse([], [4, 6]))),
