@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -122,74 +123,77 @@ def _depthwise_filter(dy: Tensor, x: Tensor, forward: _Forward) -> Tensor:
 Gradient = Callable[[Tensor, Tensor, _Forward], Tensor]
 
 
-def _sizes(x: Tensor) -> Sequence[int]:
-    return vector(x, "the sizes")
-
-
-def _input_gradient(gradient: Gradient, shape_of: Callable[[Tensor], Sequence[int]]) -> Callable[..., Tensor]:
-    def backprop_input(
-        image: Tensor,
-        weights: Tensor,
-        out_backprop: Tensor,
-        *,
-        strides: Sizes,
-        padding: str,
-        dilations: Sizes,
-        data_format: str = "NDHWC",
-        explicit_paddings: Sizes = (),
-    ) -> Tensor:
-        check_rank(weights, len(data_format), "the filter")
-        check_rank(out_backprop, len(data_format), "out_backprop")
-        dy, given = channels_last(out_backprop, data_format), shape_of(image)
-        if len(given) == 2 == dy.ndim - 2:  # The height and the width alone.
-            shape = shape_channels_last((len(dy), *given, weights.shape[-2]), "NHWC")
-        else:
-            shape = shape_channels_last(given, data_format)
-        check_size(shape, dy.dtype)
-        space, sizes = shape[1:-1], weights.shape[:-2]
-        sliding = Sliding.over(space, sizes, strides, padding, data_format, dilations, explicit_paddings)
-        if 0 in shape:
-            return in_format(zeros(shape, dy.dtype), data_format)
-        dx = gradient(widened(dy), widened(weights), _Forward(shape, weights.shape, sliding))
-        return in_format(dx.astype(dy.dtype, copy=False), data_format)
-
-    return backprop_input
-
-
-def _filter_gradient(
-    gradient: Gradient, shape_of: Callable[[Tensor], Sequence[int]]
-) -> Callable[..., Tensor]:
-    def backprop_filter(
-        image: Tensor,
-        weights: Tensor,
-        out_backprop: Tensor,
-        *,
-        strides: Sizes,
-        padding: str,
-        dilations: Sizes,
-        data_format: str = "NDHWC",
-        explicit_paddings: Sizes = (),
-    ) -> Tensor:
-        check_rank(image, len(data_format), "the input")
-        check_rank(out_backprop, len(data_format), "out_backprop")
-        x, dy = channels_last(image, data_format), channels_last(out_backprop, data_format)
-        check_size(shape := tuple(shape_of(weights)), dy.dtype)
-        if len(shape) != x.ndim:
-            raise InvalidArgumentError(f"the filter's shape must be {x.ndim} sizes, but is {list(shape)}")
-        space, sizes = x.shape[1:-1], shape[:-2]
-        sliding = Sliding.over(space, sizes, strides, padding, data_format, dilations, explicit_paddings)
-        if 0 in shape:
-            return zeros(shape, dy.dtype)
-        return gradient(widened(dy), widened(x), _Forward(x.shape, shape, sliding)).astype(
-            dy.dtype, copy=False
+def _sliding(image_shape: Shape, filter_shape: Shape, **attrs: Any) -> Sliding:
+    if len(filter_shape) != len(image_shape):
+        raise InvalidArgumentError(
+            f"the filter must have rank {len(image_shape)}, not the shape {list(filter_shape)}"
         )
+    return Sliding.over(image_shape[1:-1], filter_shape[:-2], **attrs)
 
-    return backprop_filter
+
+def _of_input(
+    gradient: Gradient, given: Shape, weights: Tensor, dy: Tensor, data_format: str, **attrs: Any
+) -> Tensor:
+    if len(given) == 2 == dy.ndim - 2:  # The height and the width alone.
+        shape = shape_channels_last((len(dy), *given, *weights.shape[-2:-1]), "NHWC")
+    else:
+        shape = shape_channels_last(given, data_format)
+    check_size(shape, dy.dtype)
+    forward = _Forward(shape, weights.shape, _sliding(shape, weights.shape, data_format=data_format, **attrs))
+    return in_format(
+        zeros(shape, dy.dtype) if 0 in shape else gradient(dy, widened(weights), forward), data_format
+    )
 
 
-kernel("Conv2DBackpropInput", "Conv3DBackpropInputV2")(_input_gradient(_grouped_input, _sizes))
-kernel("Conv3DBackpropInput")(_input_gradient(_grouped_input, np.shape))
-kernel("DepthwiseConv2dNativeBackpropInput")(_input_gradient(_depthwise_input, _sizes))
-kernel("Conv2DBackpropFilter", "Conv3DBackpropFilterV2")(_filter_gradient(_grouped_filter, _sizes))
-kernel("Conv3DBackpropFilter")(_filter_gradient(_grouped_filter, np.shape))
-kernel("DepthwiseConv2dNativeBackpropFilter")(_filter_gradient(_depthwise_filter, _sizes))
+def _of_filter(
+    gradient: Gradient, image: Tensor, shape: Shape, dy: Tensor, data_format: str, **attrs: Any
+) -> Tensor:
+    check_rank(image, dy.ndim, "the input")
+    check_size(shape, dy.dtype)
+    x = channels_last(image, data_format)
+    forward = _Forward(x.shape, shape, _sliding(x.shape, shape, data_format=data_format, **attrs))
+    return zeros(shape, dy.dtype) if 0 in shape else gradient(dy, widened(x), forward)
+
+
+def _sizes(x: Tensor) -> Shape:
+    return tuple(vector(x, "the sizes"))
+
+
+def _register(op: str, gradient: Gradient, shape_of: Callable[[Tensor], Shape] = _sizes) -> None:
+    """Of the image and the filter, the op has only the shape of the one whose gradient it gives."""
+
+    @kernel(op)
+    def backprop(
+        image: Tensor,
+        weights: Tensor,
+        out_backprop: Tensor,
+        *,
+        strides: Sizes,
+        padding: str,
+        dilations: Sizes,
+        data_format: str = "NDHWC",
+        explicit_paddings: Sizes = (),
+    ) -> Tensor:
+        check_rank(out_backprop, len(data_format), "out_backprop")
+        dy = widened(channels_last(out_backprop, data_format))
+        attrs = {
+            "strides": strides,
+            "padding": padding,
+            "dilations": dilations,
+            "explicit_paddings": explicit_paddings,
+        }
+        if "Input" in op:
+            result = _of_input(gradient, shape_of(image), weights, dy, data_format, **attrs)
+        else:
+            result = _of_filter(gradient, image, shape_of(weights), dy, data_format, **attrs)
+        return result.astype(out_backprop.dtype, copy=False)
+
+
+_register("Conv2DBackpropInput", _grouped_input)
+_register("Conv2DBackpropFilter", _grouped_filter)
+_register("Conv3DBackpropInput", _grouped_input, np.shape)
+_register("Conv3DBackpropFilter", _grouped_filter, np.shape)
+_register("Conv3DBackpropInputV2", _grouped_input)
+_register("Conv3DBackpropFilterV2", _grouped_filter)
+_register("DepthwiseConv2dNativeBackpropInput", _depthwise_input)
+_register("DepthwiseConv2dNativeBackpropFilter", _depthwise_filter)

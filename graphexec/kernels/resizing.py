@@ -168,11 +168,8 @@ def _resample_back_in_float64(gradients: Tensor, taps: Sequence[_Taps], old: Seq
 def resize_nearest_neighbor(
     images: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
 ) -> Tensor:
-    new = _new_size(images, size)
-    rows, columns = (
-        _nearest(axis).indices[:, 0]
-        for axis in _axes(images.shape[1:3], new, align_corners, half_pixel_centers)
-    )
+    axes = _axes(images.shape[1:3], _new_size(images, size), align_corners, half_pixel_centers)
+    rows, columns = (_nearest(axis).indices[:, 0] for axis in axes)
     if len(rows) < images.shape[1]:  # Picking columns is the slow part, so do it while there are few rows.
         return take(take(images, rows, 1), columns, 2)
     return take(take(images, columns, 2), rows, 1)
@@ -203,10 +200,8 @@ def _resize(method: Callable[[_Axis], _Taps]) -> Callable[..., Tensor]:
     def resize(
         images: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool = False
     ) -> Tensor:
-        new = _new_size(images, size)
-        return _resample(
-            images, [*map(method, _axes(images.shape[1:3], new, align_corners, half_pixel_centers))]
-        )
+        axes = _axes(images.shape[1:3], _new_size(images, size), align_corners, half_pixel_centers)
+        return _resample(images, [*map(method, axes)])
 
     return resize
 

@@ -1,14 +1,12 @@
-"""Ops that treat the last axis of a tensor as a set, or as a sequence."""
+"""Ops that treat the last axis of a tensor as a set."""
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.registry import kernel
 from graphexec.kernels.partitions import INT64, ranges
@@ -39,7 +37,7 @@ def _dense_rows(x: Tensor) -> Rows:
     return Rows(np.arange(x.size) // max(x.shape[-1], 1), x.reshape(-1), x.shape[:-1])
 
 
-def _row_shape(indices: Tensor, values: Tensor, shape: Tensor) -> tuple[int, ...]:
+def row_shape(indices: Tensor, values: Tensor, shape: Tensor) -> tuple[int, ...]:
     check_sparse(indices, values, shape)
     if len(shape) < 2:
         raise InvalidArgumentError(
@@ -50,14 +48,14 @@ def _row_shape(indices: Tensor, values: Tensor, shape: Tensor) -> tuple[int, ...
 
 
 def _sparse_rows(indices: Tensor, values: Tensor, shape: Tensor, validate: bool) -> Rows:
-    sizes = _row_shape(indices, values, shape)
+    sizes = row_shape(indices, values, shape)
     flat = flat_indices(indices, shape.tolist())
     if validate:
         check_order(indices, flat)
     return Rows(flat // max(shape[-1], 1), values, sizes)
 
 
-def _ranks(values: Tensor) -> Tensor:
+def ranks_of(values: Tensor) -> Tensor:
     """Return integers that compare as the values do."""
     if values.dtype.kind != "O":
         return np.unique(values, return_inverse=True, equal_nan=False)[1]
@@ -71,7 +69,7 @@ def _combine(a: Rows, b: Rows, operation: str) -> Sparse:
     if a.shape != b.shape:
         raise InvalidArgumentError(f"sets of the shapes {list(a.shape)} and {list(b.shape)} do not pair up")
     values = np.concatenate([a.values, b.values])
-    members = grouped(np.stack([np.concatenate([a.ids, b.ids]), _ranks(values)], axis=1))
+    members = grouped(np.stack([np.concatenate([a.ids, b.ids]), ranks_of(values)], axis=1))
     sources = members.reduce(np.bitwise_or, np.repeat([1, 2], [len(a.ids), len(b.ids)]))
     kept = np.isin(sources, _KEPT[operation.lower()])
     ids = members.indices[kept, 0]
@@ -107,52 +105,6 @@ def sparse_to_sparse_set_operation(*inputs: Tensor, set_operation: str, validate
 def set_size(indices: Tensor, values: Tensor, shape: Tensor, *, validate_indices: bool) -> Tensor:
     rows = _sparse_rows(indices, values, shape, validate_indices)
     sizes = zeros(rows.shape, np.dtype(np.int32))
-    ids, counts = np.unique_counts(grouped(np.stack([rows.ids, _ranks(values)], axis=1)).indices[:, 0])
+    ids, counts = np.unique_counts(grouped(np.stack([rows.ids, ranks_of(values)], axis=1)).indices[:, 0])
     sizes.reshape(-1)[ids] = counts
     return sizes
-
-
-@kernel("EditDistance")
-def edit_distance(*inputs: Tensor, normalize: bool) -> Tensor:
-    """The Levenshtein distance from each hypothesis to its truth, perhaps divided by the truth's length."""
-    hypothesis, truth = inputs[:3], inputs[3:]
-    if len(ours := _row_shape(*hypothesis)) != len(theirs := _row_shape(*truth)):
-        raise InvalidArgumentError(
-            f"the hypothesis has rank {len(ours) + 1}, but the truth {len(theirs) + 1}"
-        )
-    shape = list(map(max, ours, theirs))
-    if not math.prod(shape):
-        raise InvalidArgumentError(f"there are no sequences in the shape {shape}")
-    distances = zeros(shape, np.dtype(np.float32))
-    codes = np.split(_ranks(np.concatenate([hypothesis[1], truth[1]])), [len(hypothesis[1])])
-    guesses, answers = (
-        _sequences(flat_indices(indices[:, :-1], shape), values)
-        for indices, values in zip((hypothesis[0], truth[0]), codes, strict=True)
-    )
-    for row in guesses.keys() | answers.keys():
-        poll()
-        answer = answers.get(row, [])
-        distance = _levenshtein(guesses.get(row, []), answer)
-        distances.flat[row] = np.float32(distance) / len(answer) if normalize else distance
-    return distances
-
-
-def _sequences(ids: Tensor, values: Tensor) -> dict[int, list[int]]:
-    rows = grouped(ids[:, None])
-    parts = np.split(values[rows.order], rows.starts[1:])
-    return dict(zip(rows.indices[:, 0].tolist(), map(np.ndarray.tolist, parts), strict=False))
-
-
-def _levenshtein(a: list[int], b: list[int]) -> int:
-    """Myers' algorithm: a column of the table is two bit sets, of where it rises and where it falls."""
-    places: dict[int, int] = {}
-    for position, symbol in enumerate(a):
-        places[symbol] = places.get(symbol, 0) | 1 << position
-    everywhere = (1 << len(a)) - 1
-    rises, falls = everywhere, 0
-    for symbol in b:
-        matches = places.get(symbol, 0) | falls
-        level = ((matches & rises) + rises ^ rises) | matches
-        gains, losses = (falls | ~(level | rises)) << 1 | 1, (rises & level) << 1
-        rises, falls = (losses | ~(level | gains)) & everywhere, gains & level & everywhere
-    return len(b) + rises.bit_count() - falls.bit_count()

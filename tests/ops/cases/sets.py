@@ -29,12 +29,6 @@ CASES = [
     *(op.SparseToSparseSetOperation(*A, *B, set_operation=name) for name in OPERATIONS),
     op.SparseToSparseSetOperation(*SHUFFLED, *B, set_operation="union"),
     *(op.SetSize(*x) for x in (A, KITTEN, SHUFFLED, sparse([[0]], [1], few(1)), sparse([], [2, 2], few(0)))),
-    *(
-        op.EditDistance(*a, *b, normalize=normalize)
-        for a, b in ((A, B), (KITTEN, SITTING))
-        for normalize in (False, True)
-    ),
-    op.EditDistance(*A, *sparse([], [3, 1, 1], few(0))),
 ]
 
 
@@ -43,4 +37,3 @@ def generate(rng):
     a, b = (random_sparse(rng, [*rows, rng.choice([1, 5, 90])], values=few) for _ in range(2))
     yield op.SparseToSparseSetOperation(*a, *b, set_operation=rng.choice(OPERATIONS))
     yield op.SetSize(*a)
-    yield op.EditDistance(*a, *b, normalize=rng.random() < 0.5)
