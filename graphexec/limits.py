@@ -5,7 +5,6 @@ Whatever makes an array that can be far larger than its inputs calls `check_size
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,9 +41,11 @@ memory_limit: ContextVar[int] = ContextVar("memory_limit", default=DEFAULT_MEMOR
 
 def check_size(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     """Refuse an array with a negative dimension, or one larger than the memory limit."""
-    if min(shape, default=0) < 0:
-        raise InvalidArgumentError(f"the shape {list(map(int, shape))} has a negative dimension")
-    size = math.prod(map(int, shape)) * dtype.itemsize
+    size = dtype.itemsize
+    for each in shape:
+        if each < 0:
+            raise InvalidArgumentError(f"the shape {list(map(int, shape))} has a negative dimension")
+        size *= int(each) if isinstance(each, np.generic | np.ndarray) else each  # NumPy's would overflow.
     if size > memory_limit.get():
         raise ResourceExhaustedError(
             f"an array of shape {list(map(int, shape))} needs {size:,} bytes, "

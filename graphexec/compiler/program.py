@@ -24,10 +24,9 @@ class Program:
     constants: Mapping[Output, Any] = field(default_factory=dict)
     types: Mapping[Output, DType] = field(default_factory=dict)
 
-    def tensors_among(self, inputs: Sequence[Any]) -> list[Any]:
-        """Return the inputs with None for each Python object, which might be taken for a tensor."""
-        pairs = zip(self.arguments, inputs, strict=True)
-        return [None if dtypes.is_opaque(self.types[tensor]) else value for tensor, value in pairs]
+    def example(self, tensor: Output, value: Any) -> Any:
+        """Return a value to trace with. A Python object in a variant might be taken for a tensor."""
+        return None if self.types[tensor] == dtypes.VARIANT else value
 
     def with_operations(self, operations: Iterable[Operation]) -> Program:
         return replace(self, operations=tuple(operations))

@@ -5,6 +5,9 @@ common array functions and methods reach a tracer by themselves. For everything 
 needs there is a function here, whose NumPy body defines its meaning.
 
 `static` is the only way from a tensor to a Python value, and `require` the only check on values.
+
+On tracers, a size in a shape or from `static` may be symbolic. It takes an int's arithmetic and comparisons,
+and the primitives accept it. Anything that needs a real int, such as `len`, ties the code to one value.
 """
 
 from __future__ import annotations
@@ -87,8 +90,14 @@ def is_static(value: Any) -> bool:
 
 @primitive
 def static(x: Tensor) -> Any:
-    """Return a tensor of shapes, axes or flags as a Python number or nested list."""
+    """Return a tensor of sizes, axes or flags as a Python number or nested list."""
     return x.tolist()
+
+
+@primitive
+def tensor_of(sizes: Any, dtype: DType) -> Tensor:
+    """Undo `static`."""
+    return np.array(sizes, dtype)
 
 
 @primitive
@@ -100,15 +109,53 @@ def require(
         raise status(problem())
 
 
+@primitive
+def arange(count: int) -> Tensor:
+    check_size([count], np.dtype(np.int64))
+    return np.arange(count)
+
+
+@primitive
 def full(shape: Sequence[int], value: Tensor) -> Tensor:
     """Return `value` broadcast to a shape."""
     check_size(shape, value.dtype)
-    return np.broadcast_to(value, shape).copy()
+    if value.ndim > len(shape):
+        raise ValueError(f"cannot broadcast {value.shape} to {tuple(shape)}")
+    filled = np.empty(shape, value.dtype)
+    filled[...] = value
+    return filled
 
 
+@primitive
 def zeros(shape: Sequence[int], dtype: DType) -> Tensor:
     check_size(shape, dtype)
     return np.full(shape, b"", dtype) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+@primitive
+def part(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """Return `x[key]`, for a key of slices and positions that may be symbolic even if `x` is not."""
+    return x[key]
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    sizes = list(max(shapes, key=len))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(sizes) - len(shape)):
+            if _is_one(sizes[axis]):
+                sizes[axis] = size
+            elif not _is_one(size) and size != sizes[axis] and size != 1:
+                if sizes[axis] != 1:
+                    raise ValueError(
+                        f"the shapes {' and '.join(map(str, map(list, shapes)))} do not broadcast"
+                    )
+                sizes[axis] = size
+    return tuple(sizes)
+
+
+def _is_one(size: int) -> bool:
+    """Asking a symbolic size would tie the code to the answer."""
+    return isinstance(size, int) and size == 1
 
 
 def check_indices(indices: Tensor, size: int) -> None:
@@ -126,15 +173,6 @@ def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         return x[(*[slice(None)] * axis, int(indices), ...)]
     check_size(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
     return x.take(indices.astype(np.intp, copy=False), axis)
-
-
-@primitive
-def put(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
-    """Return `x` with one row replaced. Compiled code does it in place where it can."""
-    check_indices(index, len(x))
-    changed = x.copy()
-    changed[int(index), ...] = row
-    return changed
 
 
 @primitive
@@ -194,7 +232,7 @@ def extreme(dtype: DType, high: bool) -> Any:
 @primitive
 def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     """Return `reduce(np.add, a * b, axes)`, without ever holding all the products."""
-    shape = np.broadcast_shapes(a.shape, b.shape)
+    shape = broadcast_shapes(a.shape, b.shape)
     every = list(range(len(shape)))
     kept = [axis for axis in every if axis not in axes]
     check_size([shape[axis] for axis in kept], a.dtype)
@@ -206,7 +244,7 @@ def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Multiply matrices, or broadcast batches of them."""
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.ndim > 2 else a.shape[:-2]
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.ndim > 2 else a.shape[:-2]
     check_size((*batch, a.shape[-2], b.shape[-1]), a.dtype)
     return (widened(a) @ widened(b)).astype(a.dtype, copy=False)
 

@@ -20,7 +20,8 @@ UNWRITTEN = "item {} of the TensorArray was never written, and its shape is know
 
 def checked_size(size: Tensor) -> int:
     check_rank(size, 0, "the size")
-    if (count := int(static(size))) < 0:
+    count: int = static(size)
+    if count < 0:
         raise InvalidArgumentError(f"the size is {count}, but must not be negative")
     check_size([count], STRING)
     return count
@@ -32,11 +33,16 @@ def check_dtype(held: DType, expected: DType) -> None:
         raise InvalidArgumentError(f"the TensorArray holds {found}, not {wanted}")
 
 
-def scatter_indices(indices: Tensor, rows: Any) -> list[int]:
+def check_scatter(indices: Tensor, rows: Any) -> None:
     check_min_rank(rows, 1, "the value")
-    if len(positions := vector(indices, "the indices")) != len(rows):
-        raise InvalidArgumentError(f"there are {len(positions)} indices for {len(rows)} rows")
-    return positions
+    check_rank(indices, 1, "the indices")
+    if indices.shape[0] != rows.shape[0]:
+        raise InvalidArgumentError(f"there are {len(indices)} indices for {len(rows)} rows")
+
+
+def scatter_indices(indices: Tensor, rows: Any) -> list[int]:
+    check_scatter(indices, rows)
+    return vector(indices, "the indices")
 
 
 def no_rows(shape: PartialShape, dtype: DType) -> Tensor:

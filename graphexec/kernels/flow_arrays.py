@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Composite, Tensor, require
+from graphexec.framework.primitives import Composite, Tensor, arange, require, static, tensor_of
 from graphexec.framework.registry import kernel
 from graphexec.graph import shapes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.shapes import PartialShape
 from graphexec.kernels import array_rules as rules
 from graphexec.kernels.list_values import ItemList, TensorList, list_of_rows, merged
-from graphexec.kernels.rules import check_rank, vector
+from graphexec.kernels.rules import check_rank
 from graphexec.kernels.variants import row_of, shape_of, stacked
 
 IN_FLOW = "in flow"
@@ -72,14 +72,14 @@ def create(
     identical_element_shapes: bool,
     clear_after_read: bool,
 ) -> tuple[FlowArray, FlowArray]:
-    items = ItemList.of([None] * rules.checked_size(size), dtype, element_shape)
+    items = ItemList.of((), dtype, element_shape).resized(rules.checked_size(size))
     array = FlowArray(items, element_shape, identical_element_shapes, clear_after_read)
     return array, array  # Nothing looks at the handle.
 
 
 @flow_kernel("TensorArraySizeV3")
 def size(handle: Any, array: FlowArray) -> Tensor:
-    return np.int32(len(array.items))
+    return tensor_of(array.items.count(), np.dtype(np.int32))
 
 
 @flow_kernel("TensorArrayReadV3")
@@ -98,11 +98,11 @@ def write(handle: Any, index: Tensor, item: Any, array: FlowArray, *, T: DType) 
 
 @flow_kernel("TensorArrayScatterV3")
 def scatter(handle: Any, indices: Tensor, rows: Tensor, array: FlowArray, *, T: DType) -> FlowArray:
-    items, positions = array.items, rules.scatter_indices(indices, rows)
-    rules.check_dtype(items.element_dtype, T)
-    if _are_all(positions, items) and isinstance(items, ItemList) and all(item is None for item in items):
+    rules.check_scatter(indices, rows)
+    rules.check_dtype((items := array.items).element_dtype, T)
+    if isinstance(items, ItemList) and items.is_blank() and _are_all(indices, items):
         return array.holding(list_of_rows(rows, T, items.element_shape), rows.shape[1:])
-    for at, position in enumerate(positions):
+    for at, position in enumerate(static(indices)):
         array = array.write(np.int32(position), row_of(rows, at, T))
     return array
 
@@ -113,12 +113,14 @@ def gather(
 ) -> Tensor:
     rules.check_dtype(array.items.element_dtype, dtype)
     array = replace(array, item_shape=merged(array.item_shape, element_shape))
-    if not (positions := vector(indices, "the indices")):
+    check_rank(indices, 1, "the indices")
+    if not indices.size:
         return rules.no_rows(element_shape, dtype)
-    if _are_all(positions, array.items):
+    if _are_all(indices, array.items):
         if not shapes.is_known(array.item_shape):
             require(array.items.is_full(), lambda: _first_unwritten(array))
         return array.items.stack(array.item_shape)
+    positions = static(indices)
     if array.clears and len(set(positions)) < len(positions):
         raise InvalidArgumentError(rules.CLEARED.format(Counter(positions).most_common(1)[0][0]))
     rows = stacked([array.read(np.int32(position)) for position in positions], dtype)
@@ -126,8 +128,8 @@ def gather(
     return rows
 
 
-def _are_all(positions: list[int], items: TensorList) -> bool:
-    return 0 < len(positions) == len(items) and positions == list(range(len(items)))
+def _are_all(indices: Tensor, items: TensorList) -> bool:
+    return bool(0 < indices.size == items.count() and static((indices == arange(indices.size)).all()))
 
 
 def _first_unwritten(array: FlowArray) -> str:

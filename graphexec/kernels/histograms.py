@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, require, zeros
+from graphexec.framework.indexing import scattered
+from graphexec.framework.primitives import Shape, Tensor, arange, require, static, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.rules import check_rank, check_same_shape, scalar
-from graphexec.kernels.scatter import scatter
+from graphexec.limits import check_size
+
+
+def binned(values: Tensor, rows: Tensor, shape: Shape, weights: Tensor, binary: bool) -> Tensor:
+    """Count values into their rows' bins, leaving out those past the last. Empty weights mean ones."""
+    if weights.size:
+        check_same_shape(values, weights)
+    check_size(shape, weights.dtype)
+    require(values >= 0, lambda: f"cannot count the negative value {values.min()}")
+    *outer, count = shape
+    places = np.minimum(values.astype(np.int64, copy=False), count) + rows * (count + 1)
+    amounts = weights if weights.size and not binary else weights.dtype.type(1)
+    bins = zeros([math.prod(outer) * (count + 1)], weights.dtype)
+    bins = scattered(bins, places, amounts, None if binary else np.add, fresh=True)
+    return bins.reshape(*outer, count + 1)[..., :count]
 
 
 @kernel("DenseBincount")
 def dense_bincount(x: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool) -> Tensor:
-    """Each row of a matrix has bins of its own. Values of `size` or more are left out."""
+    """Each row of a matrix has bins of its own."""
     check_rank(size, 0, "the size")
     if x.ndim > 2:
         raise InvalidArgumentError(f"the input must have rank 2 or less, but is {describe(x)}")
-    if weights.size:
-        check_same_shape(x, weights)
-    bins = zeros((*x.shape[:-1], count := scalar(size, "the size")), weights.dtype)
-    require(x >= 0, lambda: f"the input must not be negative, but holds {x.min()}")
-    kept = ... if x.max(initial=0) < count else x < count
-    places = x + count * np.arange(len(x))[:, None] if x.ndim == 2 else x
-    amounts = weights[kept] if weights.size and not binary_output else weights.dtype.type(1)
-    scatter(bins.reshape(-1), places[kept], amounts, None if binary_output else np.add)
-    return bins
+    rows = arange(x.shape[0])[:, None] if x.ndim == 2 else 0
+    return binned(x, rows, (*x.shape[:-1], static(size)), weights, binary_output)
 
 
 @kernel("Bincount")
 def bincount(x: Tensor, size: Tensor, weights: Tensor) -> Tensor:
-    return dense_bincount(x.reshape(-1), size, weights.reshape(-1), binary_output=False)
+    return dense_bincount(x.reshape(x.size), size, weights.reshape(weights.size), binary_output=False)
 
 
 @kernel("HistogramFixedWidth")
@@ -46,5 +56,4 @@ def histogram_fixed_width(values: Tensor, value_range: Tensor, nbins: Tensor, *,
     bins, (low, high) = zeros([count], dtype), value_range
     width = float(high) / count - float(low) / count
     places = (np.maximum(values, low).astype(np.float64) - float(low)) / width
-    scatter(bins, np.minimum(places, count - 1).astype(np.intp), dtype.type(1), np.add)
-    return bins
+    return scattered(bins, np.minimum(places, count - 1).astype(np.intp), dtype.type(1), np.add, fresh=True)

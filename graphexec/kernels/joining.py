@@ -9,11 +9,13 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework import primitives
-from graphexec.framework.primitives import Padding, Tensor, check_indices, full, static, zeros
+from graphexec.framework.indexing import scattered, stable_order
+from graphexec.framework.primitives import Padding, Tensor, check_indices, full, part, static, take, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import (
     along,
+    any_negative,
     check_rank,
     check_same_shape,
     labelled_rows,
@@ -21,8 +23,9 @@ from graphexec.kernels.rules import (
     scalar,
     vector,
 )
-from graphexec.kernels.scatter import scatter
 from graphexec.limits import check_size
+
+_FEW_PARTITIONS = 16  # For more, sorting is quicker than a search for each.
 
 
 @kernel("ConcatV2")
@@ -60,14 +63,14 @@ def parallel_concat(values: list[Tensor]) -> Tensor:
 @kernel("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(indices: list[Tensor], data: list[Tensor]) -> Tensor:
     row = data[0].shape[indices[0].ndim :]
-    count = max(int(each.max(initial=-1)) for each in indices) + 1
-    merged = zeros((count, *row), data[0].dtype)
+    last = np.concatenate([each.reshape(each.size) for each in indices]).max(initial=-1)
+    merged = zeros((static(last.astype(np.int64) + 1), *row), data[0].dtype)
     for places, rows in zip(indices, data, strict=True):
         if rows.shape != places.shape + row:
             raise InvalidArgumentError(
                 f"{describe(rows)} must hold a row of shape {list(row)} for each of {describe(places)}"
             )
-        scatter(merged, places, rows)
+        merged = scattered(merged, places, rows, fresh=True)
     return merged
 
 
@@ -75,8 +78,9 @@ def dynamic_stitch(indices: list[Tensor], data: list[Tensor]) -> Tensor:
 def dynamic_partition(data: Tensor, partitions: Tensor, *, num_partitions: int) -> list[Tensor]:
     rows, ids = labelled_rows(data, partitions, "the partitions")
     check_indices(ids, num_partitions)
-    # NumPy sorts narrow integers in linear time.
-    order = np.argsort(ids.astype(np.min_scalar_type(num_partitions)), kind="stable")
+    if num_partitions <= _FEW_PARTITIONS:
+        return [take(rows, np.flatnonzero(ids == each)) for each in range(num_partitions)]
+    order = stable_order(ids, num_partitions)
     return _pieces(rows.take(order, 0), np.bincount(ids, minlength=num_partitions).tolist(), 0)
 
 
@@ -97,7 +101,7 @@ def unpack(x: Tensor, *, num: int, axis: int) -> list[Tensor]:
 
 def _pieces(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     ends = itertools.accumulate(sizes, initial=0)
-    return [x[along(axis, slice(start, end))] for start, end in itertools.pairwise(ends)]
+    return [part(x, along(axis, slice(start, end))) for start, end in itertools.pairwise(ends)]
 
 
 @kernel("Split")
@@ -116,7 +120,7 @@ def split_v(x: Tensor, size_splits: Tensor, split_dim: Tensor, *, num_split: int
     sizes = vector(size_splits, "size_splits")
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = x.shape[axis] - (sum(sizes) + 1)
-    if len(sizes) != num_split or min(sizes) < 0 or sum(sizes) != x.shape[axis]:
+    if len(sizes) != num_split or any_negative(sizes) or sum(sizes) != x.shape[axis]:
         raise InvalidArgumentError(
             f"cannot split axis {axis} of {describe(x)} into {num_split} parts of {sizes}"
         )
@@ -155,7 +159,7 @@ def _mirror_margins(shape: Sequence[int], padding: Padding, mode: str) -> Iterat
     """Yield each padded axis, and the parts of it whose mirror images go before and after."""
     edge = int(mode == "REFLECT")  # which leaves out the element at the edge
     for axis, (size, (before, after)) in enumerate(zip(shape, padding, strict=True)):
-        if max(before, after) > size - edge:
+        if before > size - edge or after > size - edge:
             raise InvalidArgumentError(
                 f"axis {axis}, of size {size}, is too short to mirror {before} and {after}"
             )
@@ -168,7 +172,7 @@ def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     padding = padding_of(x, paddings)
     check_size([size + sum(pair) for size, pair in zip(x.shape, padding, strict=True)], x.dtype)
     for axis, first, last in _mirror_margins(x.shape, padding, mode):
-        before, after = (np.flip(x[along(axis, part)], axis) for part in (first, last))
+        before, after = (np.flip(x[along(axis, margin)], axis) for margin in (first, last))
         x = np.concatenate([before, x, after], axis)
     return x
 

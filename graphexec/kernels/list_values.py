@@ -10,7 +10,7 @@ import reprlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,15 @@ from pyrsistent import pvector
 from pyrsistent.typing import PVector
 
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import (
     Composite,
     Tensor,
     UntraceableError,
     check_indices,
+    full,
     is_static,
-    put,
+    pad,
     require,
     take,
 )
@@ -44,8 +46,12 @@ class TensorList(Composite, Variant):
     element_shape: PartialShape
     max_length: int  # -1 for no limit
 
+    def __len__(self) -> int:
+        return self.count()
+
     @abstractmethod
-    def __len__(self) -> int: ...
+    def count(self) -> int:
+        """Return its length. Unlike `len`, this may be symbolic."""
 
     @abstractmethod
     def has(self, index: Tensor) -> Tensor:
@@ -93,14 +99,14 @@ class TensorList(Composite, Variant):
         return ItemList.of(items, self.element_dtype, self.element_shape)
 
     def flatten(self, peers: Sequence[Any]) -> list[Tensor]:
-        layouts = {
-            (len(peer), peer.element_dtype, peer.element_shape, peer.max_length) for peer in (self, *peers)
-        }
+        own, *others = (
+            (each.count(), each.element_dtype, each.element_shape, each.max_length) for each in (self, *peers)
+        )
         known: list[Any] = [shape for peer in (self, *peers) if shapes.is_known(shape := peer.row_shape())]
-        if len(layouts) > 1 or not known:
+        if any(other != own for other in others) or not known:
             raise UntraceableError("a TensorList changes its length, or the shape of its items is unknown")
         packed = self.packed(known[0])
-        return [packed.rows, np.ones(len(self), bool) if packed.written is None else packed.written]
+        return [packed.rows, full([self.count()], np.True_) if packed.written is None else packed.written]
 
     def unflatten(self, tensors: Sequence[Tensor]) -> Any:
         rows, written = tensors
@@ -112,7 +118,7 @@ class TensorList(Composite, Variant):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ItemList(TensorList):
-    slots: PVector[Any]  # None where an item was never set
+    slots: PVector[Any]  # None where an item was never set. Those at the end may be missing.
     length: int  # Dropping the last slot would copy the rest, so a pop only empties it.
 
     @classmethod
@@ -126,27 +132,36 @@ class ItemList(TensorList):
     def _with_slots(self, slots: PVector[Any], length: int) -> ItemList:
         return ItemList(self.element_dtype, self.element_shape, self.max_length, slots, length)
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
-        return islice(self.slots, self.length)
+        return islice(chain(self.slots, repeat(None)), self.length)
+
+    def _holding(self, position: int, item: Any, length: int) -> ItemList:
+        gap = position - len(self.slots)
+        return self._with_slots(
+            (self.slots.extend([None] * gap) if gap > 0 else self.slots).set(position, item), length
+        )
+
+    def is_blank(self) -> bool:
+        return all(item is None for item in self.slots)
 
     def resized(self, length: int) -> ItemList:
         check_size([length], dtypes.STRING)
         if length < self.length:
             return self.with_items(islice(self, length))
-        return self._with_slots(self.slots.extend([None] * (length - len(self.slots))), length)
+        return self._with_slots(self.slots, length)
 
     def pushed(self, item: Any) -> ItemList:
-        return self._with_slots(self.slots.set(self.length, item), self.length + 1)
+        return self._holding(self.length, item, self.length + 1)
 
     def popped(self) -> ItemList:
-        return self._with_slots(self.slots.set(self.length - 1, None), self.length - 1)
+        return self._holding(self.length - 1, None, self.length - 1)
 
     def item(self, position: int) -> Any:
         """Return an item, or None if it was never set."""
-        return self.slots[self._position(position)]
+        return self.slots[at] if (at := self._position(position)) < len(self.slots) else None
 
     def has(self, index: Tensor) -> Tensor:
         if not is_static(index):
@@ -157,7 +172,10 @@ class ItemList(TensorList):
         return self._written().all()
 
     def _written(self) -> Tensor:
-        return np.array([item is not None for item in self], bool)
+        held = np.array(
+            [item is not None for item in (self.slots if len(self.slots) <= self.length else self)], bool
+        )
+        return pad(held, [(0, self.length - len(held))])
 
     def get(self, index: Tensor, shape: PartialShape) -> Any:
         if not is_static(index):
@@ -168,7 +186,7 @@ class ItemList(TensorList):
     def set(self, index: Tensor, item: Any) -> TensorList:
         if not is_static(index):
             return self.packed(item.shape).set(index, item)
-        return self._with_slots(self.slots.set(self._position(index), item), self.length)
+        return self._holding(self._position(index), item, self.length)
 
     def _position(self, index: Tensor) -> int:
         if not 0 <= (position := int(index)) < self.length:
@@ -179,8 +197,8 @@ class ItemList(TensorList):
         return self._rows(self.blank_shape(shape))
 
     def _rows(self, row_shape: Sequence[int]) -> Tensor:
-        if all(item is None for item in self):
-            return blank((len(self), *row_shape), self.element_dtype)
+        if self.is_blank():
+            return blank((self.length, *row_shape), self.element_dtype)
         filler = blank(row_shape, self.element_dtype)
         rows = stacked([filler if item is None else item for item in self], self.element_dtype)
         merged(tuple(row_shape), rows.shape[1:])
@@ -189,14 +207,14 @@ class ItemList(TensorList):
     def blank_shape(self, shape: PartialShape) -> tuple[int, ...]:
         """Return the shape of an item that was never set, asking the others if need be."""
         shape = self.narrowed(shape)
-        for item in () if shapes.is_known(shape) else self:
+        for item in () if shapes.is_known(shape) else self.slots:
             shape = shape if item is None else merged(shape, shape_of(item))
         if not shapes.is_known(shape):
             raise InvalidArgumentError(_SHAPE_UNKNOWN.format(shapes.describe(shape)))
         return shape  # type: ignore[return-value]
 
     def row_shape(self) -> PartialShape:
-        return next((shape_of(item) for item in self if item is not None), self.element_shape)
+        return next((shape_of(item) for item in self.slots if item is not None), self.element_shape)
 
     def unpacked(self) -> ItemList:
         return self
@@ -208,7 +226,7 @@ class ItemList(TensorList):
         return PackedList(self.element_dtype, self.element_shape, self.max_length, rows, self._written())
 
     def is_static(self) -> bool:
-        return all(map(is_static, self))
+        return all(map(is_static, self.slots))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -216,13 +234,13 @@ class PackedList(TensorList):
     rows: Tensor  # zeros where an item was never set
     written: Tensor = None  # which items were set; None if all were
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def count(self) -> int:
+        return self.rows.shape[0]  # type: ignore[no-any-return]
 
     def has(self, index: Tensor) -> Tensor:
         if self.written is not None:
             return take(self.written, index)
-        check_indices(index, len(self))
+        check_indices(index, self.count())
         return np.True_
 
     def is_full(self) -> Tensor:
@@ -236,13 +254,13 @@ class PackedList(TensorList):
             return self.unpacked().set(index, item)
         if item.shape != self.row_shape():
             raise UntraceableError("the items of a TensorList differ in shape")
-        written = None if self.written is None else put(self.written, index, np.True_)
-        return replace(self, rows=put(self.rows, index, item), written=written)
+        written = None if self.written is None else scattered(self.written, index, np.True_)
+        return replace(self, rows=scattered(self.rows, index, item), written=written)
 
     def stack(self, shape: PartialShape) -> Tensor:
         shape = self.narrowed(shape)
         if not shapes.is_known(shape):
-            any_written = len(self) > 0 if self.written is None else np.any(self.written)
+            any_written = self.count() > 0 if self.written is None else np.any(self.written)
             require(any_written, lambda: _SHAPE_UNKNOWN.format(shapes.describe(shape)))
         merged(shape, self.row_shape())
         return self.rows

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, full
+from graphexec.framework.indexing import repeated
+from graphexec.framework.primitives import Tensor, arange, full, require
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.rules import check_rank
-from graphexec.limits import check_size
 
 INT64: DType = np.dtype(np.int64)
+_ZERO = np.zeros(1, INT64)
 
 
 def lengths_of(rows: Sequence[Any]) -> Tensor:
@@ -35,41 +35,38 @@ def cut(values: Any, splits: Tensor) -> Iterator[Any]:
 
 def splits_of(lengths: Tensor, dtype: DType = INT64) -> Tensor:
     """Return where each row starts, and where the last one ends."""
-    splits = np.zeros(len(lengths) + 1, INT64)
-    np.add.accumulate(lengths, out=splits[1:])
-    if dtype != INT64 and splits[-1] > np.iinfo(dtype).max:
-        raise InvalidArgumentError(f"{splits[-1]:,} values are too many for row splits of type {dtype}")
+    splits = np.add.accumulate(np.concatenate([_ZERO, lengths]))
+    if dtype != INT64:
+        require(
+            splits[-1] <= np.iinfo(dtype).max,
+            lambda: f"{splits[-1]:,} values are too many for row splits of type {dtype}",
+        )
     return splits.astype(dtype, copy=False)
 
 
 def checked_lengths(splits: Tensor, total: int | None = None) -> Tensor:
     """Return the lengths of rows whose splits must rise from 0 to the `total` number of values."""
     check_rank(splits, 1, "row splits")
-    if not len(splits) or splits[0] != 0:
-        raise InvalidArgumentError(f"row splits must start with 0, but start with {splits[:1].tolist()}")
-    if (falls := splits[1:] < splits[:-1]).any():
-        at = falls.argmax()
-        raise InvalidArgumentError(f"row splits must not fall, but go from {splits[at]} to {splits[at + 1]}")
-    if total is not None and splits[-1] != total:
-        raise InvalidArgumentError(f"row splits end at {splits[-1]}, but there are {total} values")
-    return np.subtract(splits[1:], splits[:-1], dtype=INT64)
+    require(
+        splits.size and splits[0] == 0,
+        lambda: f"row splits must start with 0, but start with {splits[:1].tolist()}",
+    )
+    rises = splits[1:] >= splits[:-1]
+    require(rises, lambda: "row splits must not fall, but go from {} to {}".format(*splits[rises.argmin() :]))
+    if total is not None:
+        require(splits[-1] == total, lambda: f"row splits end at {splits[-1]}, but there are {total} values")
+    return (splits[1:] - splits[:-1]).astype(INT64, copy=False)
 
 
 def row_ids(lengths: Tensor) -> Tensor:
     """Return the row of each value."""
-    return np.arange(len(lengths)).repeat(lengths)
-
-
-def stable_order(ids: Tensor, count: int) -> Tensor:
-    """Return the order that sorts ids below `count`. NumPy sorts those of 16 bits by radix, far faster."""
-    return np.argsort(ids.astype(np.uint16) if count <= 1 << 16 else ids, kind="stable")
+    return repeated(arange(lengths.shape[0]), lengths)
 
 
 def ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     """Count up from each start, for its length."""
-    ends = np.add.accumulate(lengths, dtype=INT64)
-    check_size([total := int(ends[-1]) if len(ends) else 0], INT64)
-    return np.arange(total) + (starts + lengths - ends).repeat(lengths)
+    origins = repeated(starts + lengths - np.add.accumulate(lengths, dtype=INT64), lengths)
+    return arange(origins.size) + origins
 
 
 def coordinates(*nested_lengths: Tensor) -> Tensor:

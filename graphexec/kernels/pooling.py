@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
-from graphexec.framework.primitives import Shape, Tensor, extreme, reduce, take, widened
+from graphexec.framework.primitives import Shape, Tensor, extreme, full, reduce, take, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.rules import check_rank, vector
@@ -22,7 +22,7 @@ def pooling_window(
     """Read a pooling op's attrs, for an image of this shape, whose channels come last."""
     sizes = spatial(ksize, data_format, "ksize")
     sliding = Sliding.over(shape[1:-1], sizes, strides, padding, data_format, None, explicit_paddings)
-    if any(max(amounts) >= size for amounts, size in zip(sliding.padding, sizes, strict=True)):
+    if any(each >= size for pair, size in zip(sliding.padding, sizes, strict=True) for each in pair):
         raise InvalidArgumentError(
             f"the padding {sliding.padding} must be smaller than the window of {list(sizes)}"
         )
@@ -110,7 +110,7 @@ def image_starts(shape: Shape) -> Tensor:
 
 def window_counts(space: Sequence[int], sliding: Sliding, dtype: DType) -> Tensor:
     """Padding does not count, so a window at the edge holds fewer pixels."""
-    return reduce(np.add, sliding.windows(np.ones((1, *space, 1), dtype)), sliding.window_axes)
+    return reduce(np.add, sliding.windows(full((1, *space, 1), dtype.type(1))), sliding.window_axes)
 
 
 @kernel("AvgPool", "AvgPool3D")

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphexec.framework.current import poll
+from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import (
     Tensor,
     backend,
     loop,
     matmul,
-    put,
     reduce,
     require,
     take,
@@ -132,7 +132,7 @@ def _check_length(length: Tensor, x: Tensor) -> None:
 def _overwrite(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
     """`put`, for an array of our own: on NumPy, that would copy every row at every step."""
     if backend.get() is not None:
-        return put(x, index, row)
+        return scattered(x, index, row)
     x[index] = row
     return x
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, is_static, reduce, static, widened
+from graphexec.framework.primitives import Tensor, pad, reduce, static, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.rules import (
@@ -20,8 +20,6 @@ from graphexec.kernels.rules import (
     scalar,
     truncated_quotient,
 )
-
-_SHORT_SCAN = 256
 
 
 def reduced_axes(x: Tensor, axes: Tensor) -> list[int]:
@@ -83,26 +81,17 @@ def euclidean_norm(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
     return np.sqrt(total.astype(np.float64) if x.dtype.kind in "iu" else total).astype(x.dtype, copy=False)
 
 
-def _accumulate(ufunc: np.ufunc, x: Tensor, axis: int) -> Tensor:
-    if is_static(x) or x.shape[axis] > _SHORT_SCAN:
-        return ufunc.accumulate(x, axis, x.dtype)
-    # Machine code has no scan, so each pass doubles the number of elements that a total covers.
-    for power in range(max(x.shape[axis] - 1, 0).bit_length()):
-        span = 1 << power
-        done, rest, earlier = (x[along(axis, part)] for part in np.s_[:span, span:, :-span])
-        x = np.concatenate([done, ufunc(earlier, rest)], axis)
-    return x
-
-
 def _scan(ufunc: np.ufunc) -> Callable[..., Tensor]:
     def scan(x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
         check_rank(axis, 0, "the axis")
         at = normalize_axis(scalar(axis, "the axis"), x.ndim)
         order = along(at, slice(None, None, -1 if reverse else 1))
-        totals = _accumulate(ufunc, widened(x)[order], at)
+        totals = ufunc.accumulate(wide := widened(x)[order], at, wide.dtype)
         if exclusive:
-            start = np.full_like(totals[along(at, slice(1))], ufunc.identity)
-            totals = np.concatenate([start, totals[along(at, slice(-1))]], at)
+            shifted = pad(
+                totals, [(int(each == at), 0) for each in range(x.ndim)], wide.dtype.type(ufunc.identity)
+            )
+            totals = shifted[along(at, slice(x.shape[at]))]
         return totals[order].astype(x.dtype, copy=False)
 
     return scan

@@ -6,14 +6,14 @@ NumPy would wrap a negative index, broadcast or promote in places where TensorFl
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Shape, Tensor, static, widened, zeros
+from graphexec.framework.primitives import Shape, Tensor, broadcast_shapes, static, widened, zeros
 from graphexec.graph.dtypes import describe
 from graphexec.limits import check_size, memory_limit
 
@@ -77,7 +77,17 @@ def labelled_rows(data: Tensor, labels: Tensor, name: str) -> tuple[Tensor, Tens
     """Flatten the leading axes of `data`, which must be those of `labels`, and the labels with them."""
     if data.shape[: labels.ndim] != labels.shape:
         raise InvalidArgumentError(f"{name}, {describe(labels)}, do not match the rows of {describe(data)}")
-    return data.reshape((labels.size, *data.shape[labels.ndim :])), labels.reshape(-1)
+    return data.reshape((labels.size, *data.shape[labels.ndim :])), labels.reshape(labels.size)
+
+
+def any_negative(sizes: Iterable[int]) -> bool:
+    """`min` would compare symbolic sizes with each other, and tie machine code to the outcome."""
+    return any(size < 0 for size in sizes)
+
+
+def predecessors(x: Tensor, first: int) -> Tensor:
+    """Return what comes before each element of a vector, with `first` before the first."""
+    return np.concatenate([np.array([first], x.dtype), x])[: x.shape[0]]
 
 
 def conjugate(x: Tensor) -> Tensor:
@@ -93,7 +103,7 @@ def check_broadcast(tensors: Sequence[Tensor]) -> None:
     """Refuse to broadcast to a result beyond the memory limit. Shapes that clash are left to NumPy."""
     dtype = tensors[-1].dtype
     if math.prod([x.size for x in tensors]) * dtype.itemsize > memory_limit.get():
-        check_size(np.broadcast_shapes(*(x.shape for x in tensors)), dtype)
+        check_size(broadcast_shapes(*(x.shape for x in tensors)), dtype)
 
 
 def broadcasting(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:

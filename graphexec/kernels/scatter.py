@@ -6,25 +6,17 @@ Updates take effect in order: of several for one row, the last is assigned, or e
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.current import poll
-from graphexec.framework.primitives import Shape, Tensor, check_indices, require, take, zeros
+from graphexec.framework.indexing import Combine, scattered, write_rows
+from graphexec.framework.primitives import Shape, Tensor, check_indices, full, require, take, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.partitions import stable_order
 from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape, vector
-
-# A function of the old values and the updates, such as np.add. None assigns the updates.
-Combine: TypeAlias = Callable[[Tensor, Tensor], Tensor] | None
-
-_WORTH_A_ROUND = 1024  # elements, which `ufunc.at` handles in the time that a round's calls take
 
 
 def scatter(target: Tensor, indices: Tensor, updates: Tensor, combine: Combine = None) -> None:
@@ -43,7 +35,12 @@ def scatter_nd(
     target: Tensor, indices: Tensor, updates: Tensor, combine: Combine = None, bad_indices_policy: str = ""
 ) -> None:
     """Update in place the slices of `target` whose coordinates lie along the last axis of `indices`."""
-    ignore = _ignores(bad_indices_policy)
+    write_rows(target, *_as_rows(target, indices, updates, bad_indices_policy), combine)
+
+
+def _as_rows(target: Tensor, indices: Tensor, updates: Tensor, policy: str) -> tuple[int, Tensor, Tensor]:
+    """Return how many axes the indices span, the rows of those that they name, and their updates."""
+    ignore = _ignores(policy)
     check_min_rank(target, 1, "the tensor to update")
     check_min_rank(indices, 1, "the indices")
     if indices.ndim == 1:
@@ -53,52 +50,14 @@ def scatter_nd(
         raise InvalidArgumentError(
             f"the updates {describe(updates)} do not fit {describe(target)} at indices {describe(indices)}"
         )
-    if (indices.size or updates.size) and not (indices.size and target.size):
+    if not target.size and indices.size:
         raise InvalidArgumentError(f"nothing of {describe(target)} lies at the indices {describe(indices)}")
     rows, inside = _locate(indices, target.shape, ignore)
-    if ignore:
-        rows, updates = rows[inside], updates[inside]
-    write_rows(target, depth, rows, updates, combine)
+    return (depth, rows[inside], updates[inside]) if ignore else (depth, rows, updates)
 
 
-def write_rows(target: Tensor, depth: int, rows: Tensor, updates: Tensor, combine: Combine) -> None:
-    """Update `target` in place, counting its first `depth` axes as one. Nothing is checked."""
-    if not updates.size:
-        return
-    dense = np.ascontiguousarray(target)
-    table = dense.reshape(math.prod(target.shape[:depth]), -1)
-    rows, updates = rows.reshape(-1).astype(np.intp, copy=False), updates.reshape(-1, table.shape[1])
-    if combine is None:
-        table[rows] = updates
-    else:
-        _combine_rows(table, rows, updates, combine)
-    if dense is not target:
-        target[...] = dense
-
-
-def _combine_rows(table: Tensor, rows: Tensor, updates: Tensor, combine: Callable[..., Tensor]) -> None:
-    width, at = table.shape[1], getattr(combine, "at", None)
-    if not at or (width > 16 and updates.size > _WORTH_A_ROUND):
-        repeats = _earlier_repeats(rows, len(table))
-        if not at or repeats.max() * _WORTH_A_ROUND < updates.size:
-            # A round takes at most one update for each row, so it can apply them all at once.
-            order = stable_order(repeats, len(rows))
-            for start, end in itertools.pairwise([0, *np.bincount(repeats).cumsum()]):
-                poll()
-                chosen = order[start:end]
-                table[rows[chosen]] = combine(table.take(rows[chosen], 0), updates.take(chosen, 0))
-            return
-    # `ufunc.at` is fast only on vectors.
-    places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).reshape(-1)
-    at(table.reshape(-1), places, updates.reshape(-1))
-
-
-def _earlier_repeats(rows: Tensor, count: int) -> Tensor:
-    """Count, for each element, the equal ones that come before it."""
-    order, positions = stable_order(rows, count), np.arange(len(rows))
-    is_first, repeats = np.diff(rows[order], prepend=-1) > 0, np.empty_like(rows)
-    repeats[order] = positions - np.maximum.accumulate(positions * is_first)
-    return repeats
+def _table(x: Tensor, depth: int) -> Tensor:
+    return x.reshape((math.prod(x.shape[:depth]), *x.shape[depth:]))
 
 
 def _ignores(policy: str) -> bool:
@@ -109,7 +68,7 @@ def _ignores(policy: str) -> bool:
 
 def _locate(indices: Tensor, shape: Shape, ignore: bool) -> tuple[Tensor, Tensor]:
     """Return the row that each list of coordinates names, and whether it lies inside the shape."""
-    rows, inside = np.zeros(indices.shape[:-1], np.int64), np.ones(indices.shape[:-1], bool)
+    rows, inside = zeros(indices.shape[:-1], np.dtype(np.int64)), full(indices.shape[:-1], np.True_)
     for axis, size in enumerate(shape[: indices.shape[-1]]):
         index = indices[..., axis].astype(np.int64, copy=False)
         rows, inside = rows * size + index, inside & (index >= 0) & (index < size)
@@ -123,23 +82,22 @@ def gather_nd(params: Tensor, indices: Tensor, *, bad_indices_policy: str = "") 
     check_min_rank(params, 1, "params")
     check_min_rank(indices, 1, "the indices")
     depth, ignore = indices.shape[-1], _ignores(bad_indices_policy)
-    if depth > params.ndim or (math.prod(indices.shape[:-1]) and not params.size):
+    if depth > params.ndim or (0 in params.shape[0 if ignore else depth :] and math.prod(indices.shape[:-1])):
         raise InvalidArgumentError(f"nothing of {describe(params)} lies at the indices {describe(indices)}")
     rows, inside = _locate(indices, params.shape, ignore)
-    table = params.reshape((math.prod(params.shape[:depth]), *params.shape[depth:]))
+    table = _table(params, depth)
     if not ignore:
         return take(table, rows)
     found = take(table, np.where(inside, rows, 0))
     return np.where(inside.reshape(inside.shape + (1,) * (table.ndim - 1)), found, zeros((), params.dtype))
 
 
-def _scattered(combine: Combine) -> Callable[..., Tensor]:
-    def scattered(tensor: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str) -> Tensor:
-        result = np.array(tensor, order="C")
-        scatter_nd(result, indices, updates, combine, bad_indices_policy)
-        return result
+def _updated(combine: Combine) -> Callable[..., Tensor]:
+    def updated(tensor: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str) -> Tensor:
+        depth, rows, updates = _as_rows(tensor, indices, updates, bad_indices_policy)
+        return scattered(_table(tensor, depth), rows, updates, combine).reshape(tensor.shape)
 
-    return scattered
+    return updated
 
 
 TENSOR_SCATTERS: dict[str, Combine] = {
@@ -151,14 +109,14 @@ TENSOR_SCATTERS: dict[str, Combine] = {
     "TensorScatterUpdate": None,
 }
 for _op, _combine in TENSOR_SCATTERS.items():
-    kernel(_op)(_scattered(_combine))
+    kernel(_op)(_updated(_combine))
 
 
 @kernel("ScatterNd")
 def scatter_into_zeros(indices: Tensor, updates: Tensor, shape: Tensor, *, bad_indices_policy: str) -> Tensor:
     result = zeros(vector(shape, "the shape"), updates.dtype)
-    scatter_nd(result, indices, updates, np.add, bad_indices_policy)
-    return result
+    depth, rows, updates = _as_rows(result, indices, updates, bad_indices_policy)
+    return scattered(_table(result, depth), rows, updates, np.add, fresh=True).reshape(result.shape)
 
 
 def _rows_changed(combine: Combine) -> Callable[..., Tensor]:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, require, take, widened
+from graphexec.framework.indexing import first_equal
+from graphexec.framework.primitives import Tensor, arange, is_static, require, take, widened
 from graphexec.framework.registry import kernel
-from graphexec.graph.dtypes import STRING, DType, describe
+from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.rules import check_min_rank, check_rank, normalize_axis, scalar, vector
 from graphexec.limits import check_size
 
@@ -18,7 +19,8 @@ from graphexec.limits import check_size
 @kernel("Where")
 def where(x: Tensor) -> Tensor:
     check_min_rank(x, 1, "the condition")
-    check_size((int(np.count_nonzero(x)), x.ndim), np.dtype(np.int64))
+    if is_static(x):
+        check_size((np.count_nonzero(x), x.ndim), np.dtype(np.int64))
     return np.argwhere(x).astype(np.int64, order="C", copy=False)
 
 
@@ -26,7 +28,7 @@ def smallest(keys: Tensor, count: int) -> Tensor:
     """Return where each row's smallest keys are, in order. Of equal ones, the earlier comes first."""
     if count == 1:
         return (np.fmin(keys, np.inf) if keys.dtype.kind == "f" else keys).argmin(1)[:, None]
-    if not 0 < count * 4 <= keys.shape[1]:
+    if not (is_static(keys) and 0 < count * 4 <= keys.shape[1]):
         return np.argsort(keys, kind="stable")[:, :count]
     # Only the keys up to each row's cut-off need sorting. A cut-off that is NaN lets all of them through.
     cutoff = np.partition(keys, count - 1)[:, count - 1 : count]
@@ -72,7 +74,7 @@ def in_top_k(predictions: Tensor, targets: Tensor, *, k: int) -> Tensor:
     if not classes:
         return np.zeros(batch, bool)
     known = (targets >= 0) & (targets < classes)
-    scores = take(predictions.reshape(-1), np.arange(batch) * classes + np.where(known, targets, 0))
+    scores = take(predictions.reshape(-1), arange(batch) * classes + np.where(known, targets, 0))
     return known & np.isfinite(predictions).all(1) & ((predictions > scores[:, None]).sum(1) < k)
 
 
@@ -114,29 +116,10 @@ def bucketize(x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
     )
 
 
-def _codes(x: Tensor) -> Tensor:
-    """Return an integer for each element, the same for those that are equal. No NaN equals another."""
-    if x.dtype == STRING:  # Hashing them is quicker than sorting them.
-        seen: dict[bytes, int] = {}
-        return np.fromiter((seen.setdefault(each, len(seen)) for each in x.flat), np.intp).reshape(x.shape)
-    if x.dtype.kind in "biu":
-        return x
-    return np.unique(widened(x), return_inverse=True, equal_nan=False)[1].reshape(x.shape)
-
-
-def _distinct(codes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return where each distinct row first appears, in order, and which of those each row is."""
-    if codes.ndim > 1 and codes.size != len(codes):
-        codes = np.unique(codes, axis=0, return_inverse=True)[1] if codes.size else np.zeros(len(codes), int)
-    codes, count = codes.reshape(-1), len(codes)
-    if count and (codes.min() < 0 or int(codes.max()) > 4 * count):  # too far apart to index a table
-        codes = np.unique(codes, return_inverse=True)[1]
-    codes, positions = codes.astype(np.intp, copy=False), np.arange(count)
-    table = np.full(codes.max(initial=0) + 1, count)
-    np.minimum.at(table, codes, positions)
-    firsts = np.sort(table[table < count])
-    table[codes[firsts]] = positions[: len(firsts)]
-    return firsts, table[codes]
+def _row_codes(x: Tensor) -> Tensor:
+    """Return an integer for each row, the same for those that are equal."""
+    codes = first_equal(widened(x).reshape(x.size)).reshape(len(x), math.prod(x.shape[1:]))
+    return np.unique(codes, axis=0, return_inverse=True)[1].reshape(-1) if x.size else np.zeros(len(x), int)
 
 
 @kernel("Unique", "UniqueV2")
@@ -147,8 +130,9 @@ def unique(x: Tensor, axis: Tensor = None, *, out_idx: DType) -> tuple[Tensor, T
     if not axes:
         check_rank(x, 1, "the input")
     at = normalize_axis(axes[0] if axes else 0, x.ndim)
-    firsts, places = _distinct(np.moveaxis(_codes(x), at, 0))
-    return x.take(firsts, at), places.astype(out_idx)
+    firsts = first_equal(widened(x) if x.ndim == 1 else _row_codes(np.moveaxis(x, at, 0)))
+    is_first = firsts == arange(firsts.size)
+    return take(x, np.flatnonzero(is_first), at), take(is_first.cumsum(dtype=out_idx) - 1, firsts)
 
 
 @kernel("UniqueWithCounts", "UniqueWithCountsV2")
@@ -161,6 +145,5 @@ def unique_with_counts(x: Tensor, axis: Tensor = None, *, out_idx: DType) -> tup
 def list_diff(x: Tensor, y: Tensor, *, out_idx: DType) -> tuple[Tensor, Tensor]:
     check_rank(x, 1, "x")
     check_rank(y, 1, "y")
-    codes = _codes(np.concatenate([x, y]))
-    kept = np.flatnonzero(np.isin(codes[: len(x)], codes[len(x) :], invert=True))
-    return x[kept], kept.astype(out_idx)
+    kept = np.flatnonzero(first_equal(widened(np.concatenate([y, x])))[y.size :] >= y.size)
+    return take(x, kept), kept.astype(out_idx)

@@ -8,8 +8,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, extreme, full, take, widened
+from graphexec.framework.indexing import scattered
+from graphexec.framework.primitives import (
+    Tensor,
+    check_indices,
+    extreme,
+    full,
+    is_static,
+    require,
+    static,
+    take,
+    widened,
+)
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.rules import (
@@ -17,10 +27,10 @@ from graphexec.kernels.rules import (
     check_rank,
     check_same_shape,
     labelled_rows,
+    predecessors,
     scalar,
     truncated_quotient,
 )
-from graphexec.kernels.scatter import write_rows
 from graphexec.limits import check_size
 
 # What a segment's sum is divided by, given its number of rows. None leaves the sum.
@@ -30,32 +40,34 @@ _WORTH_SCIPY = 1 << 16  # elements
 
 
 def reduce_segments(ufunc: np.ufunc, data: Tensor, ids: Tensor, count: int, initial: Any = None) -> Tensor:
-    """Reduce the rows of `data` into `count` segments, by a vector of ids in range and in any order.
+    """Reduce the rows of `data` into `count` segments, by a vector of ids in any order.
 
     Each segment starts from `initial`, by default the ufunc's identity or the type's lowest or highest value.
     """
     wide = widened(data)
-    if ufunc is np.add and initial is None and _suits_scipy(wide, len(ids)):
+    if ufunc is np.add and initial is None and _suits_scipy(wide, ids, ids):
         return _sum_rows(wide, np.arange(len(ids)), ids, count).astype(data.dtype, copy=False)
     if initial is None:
         initial = extreme(wide.dtype, high=ufunc is np.minimum) if ufunc.identity is None else ufunc.identity
     result = full((count, *data.shape[1:]), wide.dtype.type(initial))
-    write_rows(result, 1, ids, wide, ufunc)
-    return result.astype(data.dtype, copy=False)
+    return scattered(result, ids, wide, ufunc, fresh=True).astype(data.dtype, copy=False)
 
 
-def _suits_scipy(data: Tensor, rows: int) -> bool:
+def _suits_scipy(data: Tensor, picks: Tensor, ids: Tensor) -> bool:
+    if not all(map(is_static, (data, picks, ids))):
+        return False
     width = math.prod(data.shape[1:])
-    return data.dtype.kind == "f" and width > 4 and rows * width > _WORTH_SCIPY
+    return data.dtype.kind == "f" and width > 4 and len(ids) * width > _WORTH_SCIPY
 
 
 def _sum_rows(data: Tensor, picks: Tensor, ids: Tensor, count: int) -> Tensor:
     """Sum `data[picks]` by segment. A product with a sparse matrix does it without gathering the rows."""
-    if not _suits_scipy(data, len(picks)):
+    if not _suits_scipy(data, picks, ids):
         return reduce_segments(np.add, take(data, picks), ids, count)
     from scipy import sparse
 
     check_indices(picks, len(data))
+    check_indices(ids, count)
     check_size((count, *data.shape[1:]), data.dtype)
     choice = sparse.csr_array((np.ones(len(ids), data.dtype), (ids, picks)), (count, len(data)))
     return (choice @ data.reshape(len(data), -1)).reshape(count, *data.shape[1:])
@@ -70,7 +82,7 @@ def _sizes(ids: Tensor, count: int, rank: int) -> Tensor:
 def _divided(totals: Tensor, ids: Tensor, divisor: Divisor) -> Tensor:
     if divisor is None:
         return totals
-    divisors = divisor(np.maximum(_sizes(ids, len(totals), totals.ndim), 1))
+    divisors = divisor(np.maximum(_sizes(ids, totals.shape[0], totals.ndim), 1))
     return truncated_quotient(totals, divisors.astype(totals.dtype))
 
 
@@ -85,12 +97,10 @@ def _finite_start(ufunc: np.ufunc, dtype: DType) -> Any:
 def _sorted_count(ids: Tensor, num_segments: Tensor = None) -> int:
     """Check ids that must be in order, and return the number of segments."""
     check_rank(ids, 1, "the segment ids")
-    if (ids[1:] < ids[:-1]).any():
-        raise InvalidArgumentError("the segment ids are not in increasing order")
-    needed = int(ids[-1]) + 1 if ids.size else 0
-    count: int = needed if num_segments is None else scalar(num_segments, "num_segments")
-    check_indices(ids, count)
-    return count
+    require(predecessors(ids, 0) <= ids, lambda: "the segment ids are not in increasing order from 0")
+    if num_segments is None:
+        num_segments = ids.max(initial=-1).astype(np.int64) + 1
+    return scalar(num_segments, "num_segments")  # type: ignore[no-any-return]
 
 
 def _sorted(ufunc: np.ufunc) -> Callable[..., Tensor]:
@@ -99,7 +109,7 @@ def _sorted(ufunc: np.ufunc) -> Callable[..., Tensor]:
         data, ids = labelled_rows(data, ids, "the segment ids")
         result = reduce_segments(ufunc, data, ids, count)
         if ufunc.identity is None:
-            result[_sizes(ids, count, 1) == 0] = 0
+            return np.where(_sizes(ids, count, result.ndim) == 0, result.dtype.type(0), result)
         return result
 
     return sorted_segments
@@ -111,9 +121,8 @@ def _unsorted(ufunc: np.ufunc) -> Callable[..., Tensor]:
         check_rank(num_segments, 0, "num_segments")
         count = scalar(num_segments, "num_segments")
         data, ids = labelled_rows(data, ids, "the segment ids")
-        if not (kept := (ids >= 0) & (data.size > 0)).all():
-            data, ids = data[kept], ids[kept]
-        check_indices(ids, count)
+        if not static((is_kept := (ids >= 0) & (0 not in data.shape[1:])).all()):
+            data, ids = (take(each, np.flatnonzero(is_kept)) for each in (data, ids))
         return reduce_segments(ufunc, data, ids, count, _finite_start(ufunc, data.dtype))
 
     return unsorted_segments

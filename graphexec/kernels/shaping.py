@@ -9,10 +9,20 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, full, is_static, require, static, zeros
+from graphexec.framework.primitives import (
+    Tensor,
+    arange,
+    check_indices,
+    full,
+    is_static,
+    require,
+    static,
+    tensor_of,
+    zeros,
+)
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe, storage
-from graphexec.kernels.rules import check_rank, conjugate, normalize_axis, scalar, vector
+from graphexec.kernels.rules import any_negative, check_rank, conjugate, normalize_axis, scalar, vector
 from graphexec.limits import check_size
 
 
@@ -26,7 +36,7 @@ def _shape_of(x: Any) -> tuple[int, ...]:
 
 @kernel("Shape")
 def shape(x: Tensor, *, out_type: DType) -> Tensor:
-    return np.array(_shape_of(x), out_type)
+    return tensor_of(_shape_of(x), out_type)
 
 
 @kernel("ShapeN")
@@ -36,7 +46,7 @@ def shape_n(inputs: list[Tensor], *, out_type: DType) -> list[Tensor]:
 
 @kernel("Size")
 def size(x: Tensor, *, out_type: DType) -> Tensor:
-    return out_type.type(math.prod(_shape_of(x)))
+    return tensor_of(math.prod(_shape_of(x)), out_type)
 
 
 @kernel("Rank")
@@ -48,11 +58,13 @@ def rank(x: Tensor) -> Tensor:
 def reshape(x: Tensor, shape: Tensor) -> Tensor:
     sizes = _sizes(shape)
     if sizes.count(-1) == 1:
-        # Where both shapes hold a zero, the other dimensions still decide the missing one.
-        ignored = (-1, 0) if 0 in sizes else (-1,)
-        have, known = (math.prod(size for size in dims if size not in ignored) for dims in (x.shape, sizes))
+        have, known = x.size, -math.prod(sizes)
+        if not known:  # Where both shapes hold a zero, the other dimensions still decide the missing one.
+            have, known = (
+                math.prod(size for size in dims if size not in (-1, 0)) for dims in (x.shape, sizes)
+            )
         sizes[sizes.index(-1)] = have // known
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if any_negative(sizes) or math.prod(sizes) != x.size:
         raise InvalidArgumentError(f"cannot reshape {describe(x)}, of {x.size} elements, to {_sizes(shape)}")
     return x.reshape(sizes)
 
@@ -106,7 +118,7 @@ def _aligned(s0: Tensor, s1: Tensor) -> list[tuple[int, int]]:
 
 @kernel("BroadcastArgs")
 def broadcast_args(s0: Tensor, s1: Tensor) -> Tensor:
-    return np.array([b if a == 1 else a for a, b in _aligned(s0, s1)], s0.dtype)
+    return tensor_of([b if a == 1 else a for a, b in _aligned(s0, s1)], s0.dtype)
 
 
 @kernel("BroadcastGradientArgs")
@@ -153,11 +165,9 @@ def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: in
     at, count = normalize_axis(axis, indices.ndim + 1), scalar(depth, "depth")
     before, after = indices.shape[:at], indices.shape[at:]
     check_size((*before, count, *after), on.dtype)
-    if not indices.size:
-        return zeros((*before, count, *after), on.dtype)
     spread = indices.reshape((*before, 1, *after))
-    if not all(map(is_static, (indices, on, off))):
-        return np.where(spread == np.arange(count, dtype=np.int32).reshape(count, *[1] * len(after)), on, off)
+    if not all(map(is_static, (indices, depth, on, off))):
+        return np.where(spread == arange(count).astype(np.int32).reshape(count, *[1] * len(after)), on, off)
     # On NumPy, filling is several times quicker than choosing every element.
     result, hot = full((*before, count, *after), off), np.nonzero((spread >= 0) & (spread < count))
     result[(*hot[:at], spread[hot], *hot[at + 1 :])] = on
@@ -183,7 +193,7 @@ def zeros_like(x: Tensor) -> Tensor:
 
 @kernel("OnesLike")
 def ones_like(x: Tensor) -> Tensor:
-    return np.ones(x.shape, x.dtype)
+    return full(x.shape, x.dtype.type(1))
 
 
 @kernel("Range")
@@ -192,11 +202,10 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if step == 0 or (last - first) * step < 0:
         raise InvalidArgumentError(f"steps of {step} do not lead from {first} to {last}")
     if start.dtype.kind in "iu":
-        count = len(range(first, last, step))
+        count = -((first - last) // step) if step > 0 else -((last - first) // -step)
     else:
         count = math.ceil(static(abs((limit - start) / delta).reshape(())))
-    check_size([count], start.dtype)
-    return start.dtype.type(first) + np.arange(count).astype(start.dtype) * start.dtype.type(step)
+    return start.reshape(()) + arange(count).astype(start.dtype) * delta.reshape(())
 
 
 @kernel("LinSpace")

@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, is_static, pad, require, static, take, zeros
+from graphexec.framework.primitives import (
+    Tensor,
+    arange,
+    check_indices,
+    is_static,
+    pad,
+    part,
+    require,
+    static,
+    take,
+    zeros,
+)
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import (
@@ -43,8 +54,8 @@ def _slice_axis(x: Tensor, axis: int, start: Tensor, length: int) -> Tensor:
         fits, lambda: f"{length} elements from {start} do not lie within axis {axis}, of size {x.shape[axis]}"
     )
     if is_static(start):
-        return x[along(axis, slice(int(start), int(start) + length))]
-    return take(x, start + np.arange(length, dtype=start.dtype), axis)
+        return part(x, along(axis, slice(int(start), int(start) + length)))
+    return take(x, start + arange(length).astype(start.dtype), axis)
 
 
 def subscript(
@@ -91,7 +102,7 @@ def _wrapped_index(index: Tensor, size: int) -> Any:
         return np.where(index < 0, index + size, index)
     if not -size <= int(index) < size:
         raise InvalidArgumentError(f"the index {index} is out of range for an axis of size {size}")
-    return int(index) % size
+    return int(index) + size if index < 0 else int(index)
 
 
 @kernel("StridedSlice")
@@ -113,7 +124,7 @@ def strided_slice(
     if len(known) < len(entries):
         for axis, entry in reversed(list(enumerate(entry for entry in entries if entry is not None))):
             x = x if is_static(entry) else take(x, entry, axis)
-    return x[(*known, ...)]
+    return part(x, (*known, ...))
 
 
 @kernel("StridedSliceGrad")
@@ -136,8 +147,8 @@ def strided_slice_gradient(
     entries = subscript(sizes, np.array(static(begin)), end, strides, masks)
     if dy.shape != (expected := np.broadcast_to(False, sizes)[(*entries, ...)].shape):
         raise InvalidArgumentError(f"dy must have the slice's shape, {list(expected)}, but is {describe(dy)}")
-    parts = [slice(each, each + 1) if isinstance(each, int) else each for each in entries if each is not None]
-    spans = [range(size)[part] for size, part in zip(sizes, parts, strict=True)]
+    cuts = [slice(each, each + 1) if isinstance(each, int) else each for each in entries if each is not None]
+    spans = [range(size)[cut] for size, cut in zip(sizes, cuts, strict=True)]
     if dy.size and all(span.step == 1 for span in spans):  # Padding can be compiled.
         margins = [(span.start, size - span.stop) for size, span in zip(sizes, spans, strict=True)]
         return pad(dy.reshape([len(span) for span in spans]), margins)
@@ -162,8 +173,8 @@ def strided_slice_update(
 ) -> Tensor:
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
     result = np.array(x)
-    if (part := result[(*subscript(x.shape, begin, end, strides, masks), ...)]).size:
-        part[...] = value
+    if (chosen := result[(*subscript(x.shape, begin, end, strides, masks), ...)]).size:
+        chosen[...] = value
     return result
 
 
@@ -184,7 +195,7 @@ def gather(params: Tensor, indices: Tensor, axis: Tensor = None, *, batch_dims: 
     # Give each batch's indices its own range, and one gather serves them all.
     check_indices(indices, params.shape[at])
     rows, outer, inner = math.prod(batch), params.shape[batch_dims:at], params.shape[at + 1 :]
-    starts = np.arange(rows * math.prod(outer)).reshape(batch + outer + (1,) * (indices.ndim - batch_dims))
+    starts = arange(rows * math.prod(outer)).reshape(batch + outer + (1,) * (indices.ndim - batch_dims))
     spread = indices.reshape(batch + (1,) * len(outer) + indices.shape[batch_dims:])
     return take(
         params.reshape((math.prod(params.shape[: at + 1]), *inner)), starts * params.shape[at] + spread

@@ -11,6 +11,7 @@ from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape, Tensor, pad, window_view, windows, zeros
 from graphexec.graph.dtypes import DType
+from graphexec.kernels.rules import any_negative
 
 Sizes = tuple[int, ...]
 
@@ -27,7 +28,7 @@ def in_format(x: Tensor, data_format: str) -> Tensor:
 
 
 def shape_channels_last(shape: Sequence[int], data_format: str) -> Shape:
-    if len(shape) != len(data_format) or min(shape) < 0:
+    if len(shape) != len(data_format) or any_negative(shape):
         raise InvalidArgumentError(
             f"the input's shape must be {len(data_format)} sizes, but is {list(shape)}"
         )

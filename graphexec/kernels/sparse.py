@@ -8,11 +8,32 @@ from itertools import pairwise
 import numpy as np
 
 from graphexec.errors import InternalError, InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, full, reduce, take, zeros
+from graphexec.framework.indexing import scattered
+from graphexec.framework.primitives import (
+    Tensor,
+    arange,
+    check_indices,
+    full,
+    is_static,
+    pad,
+    reduce,
+    static,
+    take,
+    tensor_of,
+    zeros,
+)
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.partitions import INT64, ranges, row_ids, splits_of
-from graphexec.kernels.rules import check_rank, check_same_shape, normalize_axis, scalar, vector
+from graphexec.kernels.partitions import INT64, row_ids, splits_of
+from graphexec.kernels.rules import (
+    any_negative,
+    check_rank,
+    check_same_shape,
+    normalize_axis,
+    predecessors,
+    scalar,
+    vector,
+)
 from graphexec.kernels.sparse_tensors import (
     Sparse,
     check_bounds,
@@ -32,16 +53,14 @@ def sparse_to_dense(
 ) -> Tensor:
     check_rank(default, 0, "the default value")
     if indices.ndim < 2:
-        indices = indices.reshape(-1, 1)
+        indices = indices.reshape(indices.size, 1)
     if not values.ndim:
-        values = np.broadcast_to(values, len(indices))
+        values = full(indices.shape[:1], values)
     check_sparse(indices, values, shape)
-    flat = flat_indices(indices, shape.tolist())
+    flat = flat_indices(indices, sizes := static(shape))
     if validate_indices:
         check_order(indices, flat)
-    dense = full(shape.tolist(), default)
-    dense.reshape(-1)[flat] = values
-    return dense
+    return scattered(full([math.prod(sizes)], default), flat, values, fresh=True).reshape(sizes)
 
 
 @kernel("SparseReorder")
@@ -58,16 +77,16 @@ def sparse_reshape(indices: Tensor, shape: Tensor, new_shape: Tensor) -> tuple[T
     size = dense_size(old)
     if new.count(-1) == 1 and (rest := -math.prod(new)) > 0:
         new[new.index(-1)] = size // rest
-    if min(new, default=0) < 0 or math.prod(new) != size:
+    if any_negative(new) or math.prod(new) != size:
         raise InvalidArgumentError(f"cannot reshape {old} to {new_shape.tolist()}")
     if new == old:
         return indices, shape
-    reshaped = np.empty((len(indices), len(new)), INT64)
-    if len(indices):
-        flat = flat_indices(indices, old)
-        for axis in reversed(range(len(new))):
-            flat, reshaped[:, axis] = np.divmod(flat, new[axis])
-    return reshaped, np.array(new, INT64)
+    if not new or (is_static(indices) and not len(indices)):
+        return zeros((indices.shape[0], len(new)), INT64), tensor_of(new, INT64)
+    columns = [flat_indices(indices, old)]
+    for length in new[:0:-1]:
+        columns[:1] = np.divmod(columns[0], length)
+    return np.stack(columns, 1), tensor_of(new, INT64)
 
 
 @kernel("SparseConcat")
@@ -149,18 +168,20 @@ def _fill_empty_rows(indices: Tensor, values: Tensor, rows: int, default: Tensor
     ids = indices[:, 0]
     check_indices(ids, rows)
     counts = np.bincount(ids, minlength=rows)
-    is_empty, is_sorted = counts == 0, (ids[1:] >= ids[:-1]).all()
-    if is_sorted and not is_empty.any():
-        return indices, values, is_empty, np.arange(len(ids))
-    places = ranges(splits_of(counts + is_empty)[:-1], counts)
-    if not is_sorted:
-        places[ids.argsort(kind="stable")] = places.copy()
+    is_empty, places = counts == 0, arange(ids.size)
+    if not static((predecessors(ids, 0) <= ids).all()):
+        places = scattered(places, np.argsort(ids, kind="stable"), places)
+    elif is_static(is_empty) and not is_empty.any():
+        return indices, values, is_empty, places
+    places = places + take(is_empty.cumsum(), ids)
     filled_ids = row_ids(counts + is_empty)
-    filled_indices = np.zeros((len(filled_ids), indices.shape[1]), INT64)
-    filled_values = full([len(filled_ids)], default)
-    filled_indices[:, 0] = filled_ids
-    filled_indices[places], filled_values[places] = indices, values
-    return filled_indices, filled_values, is_empty, places
+    filled_indices = scattered(pad(filled_ids[:, None], [(0, 0), (0, indices.shape[1] - 1)]), places, indices)
+    return (
+        filled_indices,
+        scattered(full(filled_ids.shape, default), places, values, fresh=True),
+        is_empty,
+        places,
+    )
 
 
 @kernel("SparseFillEmptyRows")
@@ -170,7 +191,7 @@ def sparse_fill_empty_rows(
     check_sparse(indices, values, shape)
     if not len(shape):
         raise InvalidArgumentError("a sparse tensor of rank 0 has no rows")
-    return _fill_empty_rows(indices, values, int(shape[0]), default)
+    return _fill_empty_rows(indices, values, static(shape[0]), default)
 
 
 @kernel("RaggedFillEmptyRows")

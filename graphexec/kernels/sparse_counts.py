@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.primitives import Tensor, static, zeros
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
+from graphexec.kernels.histograms import binned
 from graphexec.kernels.partitions import INT64, checked_lengths, row_ids
 from graphexec.kernels.rules import check_rank, check_same_shape
-from graphexec.kernels.segments import reduce_segments
 from graphexec.kernels.sparse_tensors import Sparse, check_bounds, check_sparse, grouped
-from graphexec.limits import check_size
 
 # The row of each value, and the shape of the rows: empty for a lone vector.
 Rows = tuple[Tensor, tuple[int, ...]]
@@ -22,12 +21,12 @@ def _sparse_rows(indices: Tensor, values: Tensor, shape: Tensor) -> Rows:
     check_sparse(indices, values, shape)
     if not len(shape):
         raise InvalidArgumentError("the input must have rank 1 or more")
-    check_bounds(indices, shape)
-    return (indices[:, 0], (int(shape[0]),)) if len(shape) > 1 else (np.zeros(len(values), INT64), ())
+    check_bounds(indices, sizes := static(shape))
+    return (indices[:, 0], (sizes[0],)) if len(shape) > 1 else (zeros(values.shape, INT64), ())
 
 
 def _ragged_rows(splits: Tensor, values: Tensor) -> Rows:
-    return row_ids(checked_lengths(splits, values.size)), (len(splits) - 1,)
+    return row_ids(checked_lengths(splits, values.size)), (splits.size - 1,)
 
 
 def _counted(rows: Tensor, values: Tensor, weights: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -46,13 +45,10 @@ def _counted(rows: Tensor, values: Tensor, weights: Tensor, limit: int) -> tuple
 
 def _bincount(rows: Rows, values: Tensor, size: Tensor, weights: Tensor, binary: bool) -> Tensor:
     check_rank(size, 0, "size")
-    shape = (*rows[1], int(size))
-    check_size(shape, weights.dtype)
-    ids, values, weights = _counted(rows[0], values, weights, shape[-1])
-    bins, count = ids * shape[-1] + values, int(np.prod(shape))
-    if binary:
-        return reduce_segments(np.maximum, np.ones_like(weights), bins, count, initial=0).reshape(shape)
-    return reduce_segments(np.add, weights, bins, count).reshape(shape)
+    if weights.size:
+        check_same_shape(values, weights)
+    flat = [each.reshape(each.size) for each in (values, weights)]
+    return binned(flat[0], rows[0], (*rows[1], static(size)), flat[1], binary)
 
 
 @kernel("SparseBincount")

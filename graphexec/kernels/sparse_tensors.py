@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, widened
+from graphexec.framework.primitives import Tensor, require, widened, zeros
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.partitions import INT64
-from graphexec.kernels.rules import check_rank
+from graphexec.kernels.rules import any_negative, check_rank, predecessors
 
 Sparse: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
@@ -22,7 +22,7 @@ def check_sparse(indices: Tensor, values: Tensor, shape: Tensor) -> None:
     check_rank(indices, 2, "sparse indices")
     check_rank(values, 1, "sparse values")
     check_rank(shape, 1, "a dense shape")
-    if indices.shape != (len(values), len(shape)):
+    if indices.shape != (values.size, shape.size):
         raise InvalidArgumentError(
             f"{len(values)} values in rank {len(shape)} cannot have the indices {describe(indices)}"
         )
@@ -30,37 +30,41 @@ def check_sparse(indices: Tensor, values: Tensor, shape: Tensor) -> None:
 
 def dense_size(shape: Sequence[int]) -> int:
     size = math.prod(shape)
-    if min(shape, default=0) < 0 or size >= 1 << 63:
+    if any_negative(shape) or size >= 1 << 63:
         raise InvalidArgumentError(f"no tensor can have the shape {list(shape)}")
     return size
 
 
 def check_bounds(indices: Tensor, shape: Sequence[int]) -> None:
-    # Read as unsigned, a negative index is too large. One axis at a time is the fast way through memory.
-    columns = indices.astype(INT64, copy=False).view(np.uint64).T
-    for column, size in zip(columns, shape, strict=True):
-        if len(column) and int(column.max()) >= size:
-            raise InvalidArgumentError(
-                f"the index {indices[column.argmax()].tolist()} is outside the shape {list(map(int, shape))}"
-            )
+    # One axis at a time is the fast way through memory.
+    inside = np.True_
+    for column, size in zip(indices.T, shape, strict=True):
+        inside = inside & (column >= 0) & (column < size)
+    require(
+        inside,
+        lambda: f"the index {indices[inside.argmin()].tolist()} is outside the shape {list(map(int, shape))}",
+    )
 
 
 def flat_indices(indices: Tensor, shape: Sequence[int]) -> Tensor:
     """Return each index as a position in row-major order. All must lie within the shape."""
     dense_size(shape)
     check_bounds(indices, shape)
-    flat = np.zeros(len(indices), INT64)
+    flat = zeros(indices.shape[:1], INT64)
     for column, size in zip(indices.T, shape, strict=True):
-        flat *= size
-        flat += column
+        flat = flat * size + column
     return flat
 
 
 def check_order(indices: Tensor, flat: Tensor) -> None:
-    if (wrong := flat[1:] <= flat[:-1]).any():
-        before, index = indices[wrong.argmax() :][:2].tolist()
-        problem = "is repeated" if index == before else f"is out of order, after {before}: use SparseReorder"
-        raise InvalidArgumentError(f"the index {index} {problem}")
+    rises = predecessors(flat, -1) < flat
+
+    def problem() -> str:
+        before, index = indices[rises.argmin() - 1 :][:2].tolist()
+        fault = "is repeated" if index == before else f"is out of order, after {before}: use SparseReorder"
+        return f"the index {index} {fault}"
+
+    require(rises, problem)
 
 
 def sort_order(indices: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, static, take
+from graphexec.framework.primitives import Tensor, static, take, tensor_of
 from graphexec.framework.registry import kernel
 from graphexec.graph import shapes
 from graphexec.graph.dtypes import DType, describe, is_opaque
@@ -31,14 +31,16 @@ def partial_shape(shape: Tensor) -> PartialShape:
     """Read a shape from a tensor, in which -1 is an unknown size or, as a scalar, an unknown rank."""
     if shape.ndim == 0 and static(shape) == -1:
         return None
-    if min(sizes := vector(shape, "the element shape"), default=0) < -1:
+    sizes = vector(shape, "the element shape")
+    if any(size < -1 for size in sizes):
         raise InvalidArgumentError(f"the element shape {sizes} has a size below -1")
     return shapes.from_sizes(sizes)
 
 
 def _count(x: Tensor, name: str, least: int = 0) -> int:
     check_rank(x, 0, name)
-    if (count := int(static(x))) < least:
+    count: int = static(x)
+    if count < least:
         raise InvalidArgumentError(f"{name} is {count}, but must be {least} or more")
     return count
 
@@ -63,7 +65,7 @@ def from_tensor(tensor: Tensor, element_shape: Tensor, *, element_dtype: DType) 
 
 @kernel("TensorListLength")
 def length(items: Any) -> Tensor:
-    return np.int32(len(as_list(items)))
+    return tensor_of(as_list(items).count(), np.dtype(np.int32))
 
 
 @kernel("TensorListGetItem")
@@ -87,7 +89,7 @@ def set_item(
 @kernel("TensorListStack")
 def stack(items: Any, element_shape: Tensor, *, element_dtype: DType, num_elements: int) -> Tensor:
     items = as_list(items, element_dtype)
-    if num_elements not in (-1, len(items)):
+    if num_elements not in (-1, items.count()):
         raise InvalidArgumentError(f"expected a list of {num_elements} items, but it has {len(items)}")
     return items.stack(partial_shape(element_shape))
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.current import Effect
+from graphexec.framework.indexing import Combine
 from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe, is_opaque
 from graphexec.kernels.elementwise import divide
-from graphexec.kernels.scatter import Combine, gather_nd, scatter, scatter_nd
+from graphexec.kernels.scatter import gather_nd, scatter, scatter_nd
 from graphexec.kernels.slicing import gather, subscript
 from graphexec.kernels.variables import Variable, variable_of
 

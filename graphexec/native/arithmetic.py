@@ -11,9 +11,10 @@ import numpy as np
 
 from graphexec.framework.primitives import UntraceableError, extreme
 from graphexec.native import transcendental
-from graphexec.native.code import INT32, INT64, DType, Reg
+from graphexec.native.code import INT32, INT64, DType, Reg, is_half
 
 TYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
+_FLOAT32 = np.dtype(np.float32)
 
 
 def _is_nan(x: Reg) -> Reg:
@@ -71,6 +72,8 @@ def _shift(move: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
 
 def cast(x: Reg, dtype: DType) -> Reg:
     source = x.dtype
+    if is_half(source) or is_half(dtype):
+        return _from_half(x) if is_half(source) else _to_half(x, dtype)
     if dtype.kind == "b":
         return x.differs(0)
     if source.kind == "f":
@@ -84,6 +87,31 @@ def cast(x: Reg, dtype: DType) -> Reg:
     if source.kind != "b" and dtype.itemsize <= source.itemsize:
         return x.convert("trunc" if dtype.itemsize < source.itemsize else "bitcast", dtype)
     return x.convert("sext" if source.kind == "i" else "zext", dtype)
+
+
+def _from_half(x: Reg) -> Reg:
+    """Integer arithmetic does it on every processor. LLVM's own way may call a library that is not there."""
+    bits = x.convert("zext", INT32)
+    if x.dtype != np.float16:
+        return (bits << 16).convert("bitcast", _FLOAT32)
+    size = (bits & 0x7FFF) << 13
+    # Counting from 2 ** -14 keeps the subnormals out of float32's, which are slow.
+    tiny = ((size + (113 << 23)).convert("bitcast", _FLOAT32) - 2.0**-14).convert("bitcast", INT32)
+    size = (size < 1 << 23).select(tiny, (size < 31 << 23).select(size + (112 << 23), size | 255 << 23))
+    return (size | (bits >> 15) << 31).convert("bitcast", _FLOAT32)
+
+
+def _to_half(x: Reg, dtype: DType) -> Reg:
+    """Round a float32 to the nearest, and a tie to even."""
+    bits = x.convert("bitcast", INT32)
+    size, sign = bits & 0x7FFFFFFF, (bits >> 16) & 0x8000
+    if dtype != np.float16:
+        size = _is_nan(x).select(0x7FC0, (size + 0x7FFF + ((size >> 16) & 1)) >> 16)
+    else:
+        normal = (size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+        tiny = (x.intrinsic("fabs") + 0.5).convert("bitcast", INT32) - (126 << 23)
+        size = _is_nan(x).select(0x7E00, (size < 113 << 23).select(tiny, normal.intrinsic("smin", 0x7C00)))
+    return (size | sign).convert("trunc", dtype)
 
 
 def _to_integer(x: Reg, dtype: DType) -> Reg:
@@ -153,6 +181,8 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
 
 
 def check_supported(name: str, operand: DType, result: DType) -> None:
+    if name in ("cast", "where"):  # These alone see half floats, which are otherwise computed in float32.
+        operand, result = (_FLOAT32 if is_half(each) else each for each in (operand, result))
     # The processors disagree on a float that is too large for an int64.
     kinds = ("biu" if result == np.uint64 else "biuf") if name == "cast" else FUNCTIONS.get(name, ("",))[0]
     if operand not in TYPES or result not in TYPES or operand.kind not in kinds:
@@ -161,6 +191,14 @@ def check_supported(name: str, operand: DType, result: DType) -> None:
 
 def apply(name: str, args: list[Reg], dtype: DType) -> Reg:
     return cast(args[0], dtype) if name == "cast" else FUNCTIONS[name][1](*args)
+
+
+def on_numpy(name: str) -> Callable[..., Any]:
+    if name not in ("erf", "erfc"):
+        return getattr(np, name)  # type: ignore[no-any-return]
+    from scipy import special
+
+    return getattr(special, name)  # type: ignore[no-any-return]
 
 
 def cost(name: str, dtype: DType) -> int:

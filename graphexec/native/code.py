@@ -6,21 +6,33 @@ No instruction carries a fast-math or no-wrap flag, so NaN, infinity and overflo
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphexec.native.sizes import Quotient, Size, Symbol, bounds, usual
+
 DType: TypeAlias = np.dtype[Any]
-Index: TypeAlias = "int | Reg"
+Index: TypeAlias = Any  # an int, a Size or a Reg
 
 BOOL: DType = np.dtype(bool)
 BYTE: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+
+
+SIZES = "%sizes"  # Where a function finds the value of each symbol.
+
+
+def is_half(dtype: DType) -> bool:
+    """Half floats are held as their bits."""
+    return dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -62,7 +74,9 @@ class Reg:
         return type_name(self.dtype, self.lanes)
 
     def like(self, value: Any) -> Reg:
-        return value if isinstance(value, Reg) else self.code.literal(value, self.dtype, self.lanes)
+        if isinstance(value, Reg | Size):
+            return self.code.index(value)
+        return self.code.literal(value, self.dtype, self.lanes)
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
@@ -212,14 +226,30 @@ class Code:
         return ""
 
     def literal(self, value: Any, dtype: DType = INT64, lanes: int = 1) -> Reg:
-        if dtype.kind == "f":
+        if is_half(dtype):
+            text = str(np.array(value, dtype).view(np.int16))
+        elif dtype.kind == "f":
             text = "0x" + struct.pack(">d", float(dtype.type(value))).hex()
         else:
             text = str(bool(value)).lower() if dtype.kind == "b" else str(int(value))
         return Reg(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
 
     def index(self, value: Index) -> Reg:
-        return value if isinstance(value, Reg) else self.literal(value)
+        if not isinstance(value, Size):
+            return value if isinstance(value, Reg) else self.literal(value)
+        terms = [
+            [*map(self._factor, term), *[times] * (times != 1 or not term)]
+            for term, times in value.terms.items()
+        ]
+        return self.index(reduce(operator.add, (reduce(operator.mul, factors) for factors in terms)))
+
+    def _factor(self, factor: Symbol | Quotient) -> Reg:
+        if isinstance(factor, Symbol):
+            return self.load(SIZES, INT64, factor.number)
+        top, bottom = self.index(factor.top), self.index(factor.bottom)
+        if bounds(factor.top)[0] >= 0:
+            return self.compute(f"udiv {top}, {bottom.name}", INT64)
+        return (top - (top % bottom + bottom) % bottom) // bottom
 
     def vector(self, scalars: list[Reg]) -> Reg:
         if len(scalars) == 1:
@@ -290,11 +320,13 @@ class Code:
             counter.set(index + step)
 
     def runs(self, count: int, length: int) -> Iterator[tuple[Index, int]]:
-        """Cover `range(count)` with a loop over whole runs, then one shorter. Yields (start, length)."""
-        whole = count - count % length
+        """Cover `range(count)` with a loop over whole runs, and then the rest. Yields (start, length)."""
+        whole = count // length * length if isinstance(count, int) or usual(count) >= length else 0
         yield from ((start, length) for start in self.range(0, whole, length))
-        if whole < count:
-            yield whole, count - whole
+        if isinstance(rest := count - whole, Size):
+            yield from ((start, 1) for start in self.range(whole, count))
+        elif rest:
+            yield whole, rest
 
 
 def _in_memory(dtype: DType) -> DType:

@@ -1,26 +1,31 @@
-"""The way into the native tier: a function and example inputs in, machine code for their shapes out."""
+"""The way into the native tier: a function and example inputs in, machine code for inputs like them out."""
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphexec.framework.cell import Cell
-from graphexec.framework.primitives import Composite, UntraceableError, is_static, require
+from graphexec.framework.primitives import Composite, UntraceableError, is_static
 from graphexec.framework.resources import Resource
+from graphexec.graph.dtypes import name_of
 from graphexec.native import jit
 from graphexec.native.emit import Module
 from graphexec.native.entry import module_text
+from graphexec.native.evaluation import MAX_STATIC_SIZE
 from graphexec.native.lower import lower
 from graphexec.native.rows import fuse_rows
+from graphexec.native.sizes import NeedsNumberError, most
 from graphexec.native.target import Target, cores
-from graphexec.native.trace import MAX_STATIC_SIZE, NeedsValuesError, Trace, is_numeric, may_be_known
+from graphexec.native.trace import Latitude, Trace, is_lasting_handle, is_numeric
 from graphexec.native.tracer import Opaque
 
+_MOST_RETRACES = 32
 _BRIEF_STRINGS = 4096
 
 # Makes one of the function's results from its inputs and the machine code's outputs.
@@ -30,7 +35,6 @@ Builder = Callable[[Sequence[Any], Sequence[Any]], Any]
 class Traced(NamedTuple):
     trace: Trace
     builders: list[Builder]
-    known: frozenset[int]  # the inputs whose values, not only shapes, it was made for
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,10 @@ class Compiled:
     """`run` returns the results, or None if the inputs are not of its shapes or a guard failed."""
 
     run: Callable[..., Sequence[Any] | None]
+    inputs: str
     compressed_ir: bytes
     is_brief: bool  # It takes microseconds, checks every input, and makes every result afresh.
+    reads_data: bool = False  # Its sizes depend on data, so it may refuse good inputs of the right shapes.
 
     @property
     def ir(self) -> str:
@@ -47,6 +53,7 @@ class Compiled:
 
 
 def write_ir(trace: Trace, threads: int) -> tuple[str, Module]:
+    trace.ledger.check = None
     statements = lower(trace.root)
     fuse_rows(statements)
     module = Module(statements, trace.target, threads)
@@ -54,49 +61,56 @@ def write_ir(trace: Trace, threads: int) -> tuple[str, Module]:
 
 
 def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
-    trace, builders, _ = traced
+    trace, builders = traced
     ir, module = write_ir(trace, min(threads or cores(), cores()))
-    entry = jit.as_builtin(jit.load(jit.compile_object(ir, trace.target)), "entry", module.memory.arrays)
-    compressed = zlib.compress(ir.encode(), 1)
+    handles = list(filter(is_lasting_handle, trace.examples))
+    entry = jit.as_builtin(
+        jit.load(jit.compile_object(ir, trace.target)), "entry", (module.memory.arrays, handles)
+    )
+    inputs, compressed = _described(trace), zlib.compress(ir.encode(), 1)
     if not trace.cells and all(isinstance(builder, _Output) for builder in builders):
-        checks_all = len(trace.arrays()) == len(trace.examples)
-        few_strings = sum(trace.examples[at].size for at in trace.hashed) <= _BRIEF_STRINGS
-        return Compiled(entry, compressed, module.is_brief and checks_all and few_strings)
+        checks_all = len(trace.arrays()) + len(handles) == len(trace.examples)
+        few_strings = sum(most(math.prod(trace.shapes[at])) for at in trace.hashed) <= _BRIEF_STRINGS
+        return Compiled(
+            entry, inputs, compressed, module.is_brief and checks_all and few_strings, trace.reads_data
+        )
     cells = list(trace.cells)
 
     def run(*inputs: Any) -> Sequence[Any] | None:
         outputs = entry(*inputs, *[cell.value for cell in cells])
         return None if outputs is None else [build(inputs, outputs) for build in builders]
 
-    return Compiled(run, compressed, is_brief=False)
+    return Compiled(run, inputs, compressed, False, trace.reads_data)
+
+
+def _described(trace: Trace) -> str:
+    inputs = [
+        f"{name_of(x.dtype)}[{','.join(map(str, shape))}]" if hasattr(x, "dtype") else type(x).__name__
+        for x, shape in zip(trace.examples, trace.shapes, strict=True)
+    ]
+    return ", ".join([*inputs, *(f"{each.least} <= {each} <= {each.most}" for each in trace.ledger.symbols)])
 
 
 def trace(
     function: Callable[..., Sequence[Any]],
     examples: Sequence[Any],
-    known: frozenset[int],
     target: Target,
-    on_change: Callable[[], None] | None,
+    latitude: Latitude,
+    on_change: Callable[[], None] | None = None,
 ) -> Traced:
-    """Call a function on tracers, or for the `known` inputs, and others that it needs, on their values."""
+    """Call a function on tracers. If it needs a real number for a measured size, guess, and try again."""
+    guessed: set[int] = set()
     while True:
-        trace = Trace(target, on_change)
+        trace = Trace(target, replace(latitude, guessed=guessed), on_change)
         try:
             with trace.recording():
-                inputs = [_input(trace, example, at in known) for at, example in enumerate(examples)]
-                return Traced(trace, [export(trace, result) for result in function(*inputs)], known)
-        except NeedsValuesError as error:
-            if error.positions <= known or max(error.positions) >= len(examples):
+                inputs = list(map(trace.input, examples))
+                return Traced(trace, [export(trace, result) for result in function(*inputs)])
+        except NeedsNumberError as error:
+            calls = {call for symbol, call in trace.measured.items() if symbol in error.symbols}
+            if not calls:
                 raise
-            known |= error.positions
-
-
-def _input(trace: Trace, example: Any, is_known: bool) -> Any:
-    given = trace.input(example)
-    if not (is_known and may_be_known(example)):
-        return given
-    require(given == example, lambda: "the code is for other values")
-    return example.copy()
+            guessed |= calls if len(guessed) < _MOST_RETRACES else set(trace.measured.values())
 
 
 @dataclass(frozen=True)
@@ -114,6 +128,8 @@ def export(trace: Trace, result: Any) -> Builder:
     if is_numeric(result) and (not is_static(result) or 0 < result.size <= MAX_STATIC_SIZE):
         trace.root.results.append(trace.traced(result).value)
         return _Output(len(trace.root.results) - 1)
+    if isinstance(result, Composite) and trace.ledger.symbols:
+        raise NeedsNumberError(trace.ledger.symbols)  # It may keep sizes beside its tensors.
     if isinstance(result, Composite) and not result.is_static():
         parts = [export(trace, tensor) for tensor in result.flatten([])]
         return lambda *given: result.unflatten([part(*given) for part in parts])

@@ -17,21 +17,21 @@ from graphexec.framework.primitives import Padding, Tensor, UntraceableError, is
 from graphexec.limits import check_size
 from graphexec.native import winograd
 from graphexec.native.products import tile_for
-from graphexec.native.target import Target
-from graphexec.native.tracer import Tracer, recorder
+from graphexec.native.sizes import same, usual
+from graphexec.native.tracer import Tracer, broadcast_to, recorder
 
 # With fewer rows than this, copying b into panels costs more than it saves.
 _WORTH_PACKING = 16
 
 
-def matmul(a: Tensor, b: Tensor, target: Target) -> Tensor:
+def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype != b.dtype or min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
         raise UntraceableError("machine code multiplies only matrices of one type")
     if b.ndim == 2:
-        return product(a, b, 0, 1, target)
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a = np.broadcast_to(a, batch + a.shape[-2:])
-    return product(a, b.reshape((1,) * (a.ndim - b.ndim) + b.shape), len(batch), 1, target)
+        return product(a, b, 0, 1)
+    batch = primitives.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a = broadcast_to(a, batch + a.shape[-2:])
+    return product(a, b.reshape((1,) * (a.ndim - b.ndim) + b.shape), len(batch), 1)
 
 
 def conv(
@@ -40,31 +40,32 @@ def conv(
     strides: Sequence[int],
     dilations: Sequence[int],
     padding: Padding,
-    target: Target,
 ) -> Tensor:
+    if (wide := primitives.widened(x)) is not x:
+        return primitives.conv(wide, primitives.widened(weights), strides, dilations, padding).astype(x.dtype)
     if winograd.suits(x, weights, strides, dilations):
-        return winograd.conv(x, weights, padding, lambda a, b: product(a, b, 1, 1, target))
+        return winograd.conv(x, weights, padding, lambda a, b: product(a, b, 1, 1))
     padded = primitives.pad(x, [(0, 0), *padding, (0, 0)])
     patches = primitives.windows(padded, weights.shape[:-2], strides, dilations)
     matrix = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])
-    return product(patches, matrix, 0, weights.ndim - 1, target)
+    return product(patches, matrix, 0, weights.ndim - 1)
 
 
-def product(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int, target: Target) -> Tensor:
+def product(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int) -> Tensor:
     """Multiply a[*batch, *rows, *depth] by b[*batch, depth, column], whose batch may broadcast."""
     batch, rows, depth = a.shape[:batch_axes], a.shape[batch_axes:-depth_axes], a.shape[-depth_axes:]
     check_size(shape := (*batch, *rows, b.shape[-1]), a.dtype)
-    if not (a.size and b.size):
-        return np.zeros(shape, a.dtype)
-    few_rows = math.prod(rows) < _WORTH_PACKING
-    if b.shape[-1] == 1 or a.dtype.kind != "f" or (few_rows and _is_transposed(b)):
+    if same(a.size * b.size, 0):
+        return primitives.zeros(shape, a.dtype)
+    few_rows = usual(math.prod(rows)) < _WORTH_PACKING
+    if same(b.shape[-1], 1) or a.dtype.kind != "f" or (few_rows and _is_transposed(b)):
         columns = b.swapaxes(-1, -2).reshape(*b.shape[:-2], *[1] * len(rows), b.shape[-1], *depth)
         axes = range(len(shape), len(shape) + depth_axes)
         return primitives.sum_of_products(np.expand_dims(a, -depth_axes - 1), columns, axes)
-    panels = _panels(b, tile_for(math.prod(rows), b.shape[-1], a.dtype, target).width)
+    panels = _panels(b, tile_for(math.prod(rows), b.shape[-1], a.dtype, recorder().target).width)
     if not (is_static(b) or few_rows):
         panels = recorder().record("copy", [panels], panels.dtype, panels.shape)
-    panels = np.broadcast_to(recorder().traced(panels), batch + panels.shape[-3:])
+    panels = broadcast_to(panels, batch + panels.shape[-3:])
     return recorder().record("product", [a, panels], a.dtype, shape, batch_axes)
 
 
@@ -77,5 +78,6 @@ def _is_transposed(b: Tensor) -> bool:
 
 
 def _panels(b: Tensor, width: int) -> Tensor:
-    padded = primitives.pad(b, [(0, 0)] * (b.ndim - 1) + [(0, -b.shape[-1] % width)])
-    return padded.reshape(*b.shape[:-1], -1, width).swapaxes(-2, -3)
+    count = -(-b.shape[-1] // width)
+    padded = primitives.pad(b, [(0, 0)] * (b.ndim - 1) + [(0, count * width - b.shape[-1])])
+    return padded.reshape(*b.shape[:-1], count, width).swapaxes(-2, -3)

@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from graphexec.framework.current import poll
-from graphexec.native import pool
+from graphexec.native import arithmetic, pool
 from graphexec.native import statements as st
-from graphexec.native.code import BOOL, INT64, Code, Reg, Variable, address
+from graphexec.native.code import BOOL, INT64, SIZES, Code, Reg, Variable, address
 from graphexec.native.memory import Memory, on_stack
 from graphexec.native.nests import Nest
 from graphexec.native.products import Tiling
 from graphexec.native.rows import one_row
 from graphexec.native.scope import Place, Scope, Span
+from graphexec.native.sizes import Size, Symbol, most
 from graphexec.native.statements import Statement
 from graphexec.native.target import Target
 
@@ -100,7 +101,7 @@ class Module:
         for statement in statements:
             poll()
             owed += self.statement(statement)
-            if owed > _FIRST_POLL:
+            if most(owed) > _FIRST_POLL:
                 self.spend(owed)
                 owed = 0
         return owed
@@ -109,6 +110,10 @@ class Module:
         match statement:
             case st.Guard(condition):
                 self.code.leave_unless(self.scope.load(condition, Place()), Status.GUARD_FAILED.name)
+                return 1
+            case st.Measure(count, symbol):
+                value = arithmetic.cast(self.scope.load(count, Place()), INT64)
+                define(symbol, value, otherwise=Status.GUARD_FAILED.name)
                 return 1
             case st.Loop():
                 return self.loop(statement)
@@ -132,7 +137,7 @@ class Module:
         self.code.start(labels[0])
         owed = 0
         for block, following in zip(branch.blocks, [*labels[1:], end], strict=True):
-            owed = max(owed, self.block(block))
+            owed = max(owed, self.block(block), key=most)
             self.code.jump(end, following)
         return owed
 
@@ -146,15 +151,20 @@ class Module:
 
     def store(self, store: st.Store | st.Rows) -> int:
         nest = _nest(store, self.target)
-        self._total += nest.cost
-        if nest.cost < _OWN_FUNCTION:
+        self._total += most(nest.cost)
+        if most(nest.cost) < _OWN_FUNCTION:
             nest.emit(self.scope)
             return nest.cost
         buffers = [buffer for buffer in st.buffers(store) if buffer.kind != "scratch"]
-        is_shared = self.threads > 1 and nest.tasks > 1 and nest.cost > _WORTH_THREADS
+        is_shared = self.threads > 1 and most(nest.tasks) > 1 and most(nest.cost) > _WORTH_THREADS
         name = self._outline(nest, buffers, is_shared)
-        pointers = [f"ptr {self.scope.pointer(buffer)}" for buffer in buffers]
-        if is_shared:
+        pointers = [f"ptr {self.scope.pointer(buffer)}" for buffer in buffers] + [f"ptr {SIZES}"]
+        if is_shared and isinstance(nest.cost, Size):
+            with self.code.when(is_large := self.code.index(nest.cost) > _WORTH_THREADS):
+                self._share(name, pointers, nest.tasks)
+            with self.code.when(~is_large):
+                self.code.call("void", name, *pointers, "i64 0", str(self.code.index(nest.tasks)))
+        elif is_shared:
             self._share(name, pointers, nest.tasks)
         else:
             self.code.call("void", name, *pointers, "i64 0", "i64 0")
@@ -166,7 +176,7 @@ class Module:
         span = (Reg(code, "%start", INT64), Reg(code, "%stop", INT64))
         nest.emit(Scope(code, names.__getitem__, self.target), span if is_shared else None)
         code.line("ret void")
-        parameters = "".join(f"ptr noalias {name}, " for name in names.values())
+        parameters = "".join(f"ptr noalias {name}, " for name in [*names.values(), SIZES])
         return self._define(f"({parameters}i64 %start, i64 %stop) noinline {ATTRIBUTES} {code.text()}")
 
     def _share(self, name: str, pointers: list[str], tasks: int) -> None:
@@ -180,13 +190,24 @@ class Module:
         shim.line("ret void")
         task = self._define(f"(ptr %table, i64 %start, i64 %stop) {ATTRIBUTES} {shim.text()}")
         self.code.call(
-            "void", pool.share(), f"ptr @{task}", f"ptr {table}", f"i64 {tasks}", f"i64 {self.threads}"
+            "void",
+            pool.share(),
+            f"ptr @{task}",
+            f"ptr {table}",
+            str(self.code.index(tasks)),
+            f"i64 {self.threads}",
         )
 
     def _define(self, text: str) -> str:
         name = self.functions.setdefault(f"define internal void @NAME{text}", f"part{len(self.functions)}")
         self.declarations[name] = ""  # A definition needs none.
         return name
+
+
+def define(symbol: Symbol, value: Reg, otherwise: str) -> None:
+    """Give a symbol its value, or go to a label if that is out of its range."""
+    value.code.leave_unless((value >= symbol.least) & (value <= symbol.most), otherwise)
+    value.code.store(value, SIZES, symbol.number)
 
 
 def _nest(store: st.Store | st.Rows, target: Target) -> Nest | Tiling | RowNests:

@@ -7,16 +7,21 @@ returns them as a tuple. It returns None if the inputs are not its own or a guar
 from __future__ import annotations
 
 import ctypes
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from graphexec.framework.primitives import Shape
 from graphexec.native import strings
-from graphexec.native.code import BOOL, BYTE, INT32, INT64, Code, Reg, Variable, address
-from graphexec.native.emit import Module, Status
+from graphexec.native.code import BOOL, BYTE, INT32, INT64, SIZES, Code, Reg, Variable, address
+from graphexec.native.emit import Module, Status, define
 from graphexec.native.memory import ALIGNMENT, aligned
-from graphexec.native.trace import Trace
+from graphexec.native.sizes import Symbol, most, symbols_of
+from graphexec.native.trace import Trace, is_lasting_handle
 from graphexec.native.values import Value
 
 # The fields of a PyObject, a PyArrayObject and a PyArray_Descr that NumPy's ABI fixes, in bytes.
@@ -53,30 +58,61 @@ class _Entry:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.code = Code(module.declarations)
+        self.defined: set[Symbol] = set()
+        self.arena_bytes = module.memory.arena_bytes
 
     def write(self, trace: Trace) -> list[str]:
         """Write the function, and return the names of `@body`'s parameters."""
-        code, outputs = self.code, trace.root.results
-        code.leave_unless(Reg(code, "%count", INT64).equals(len(trace.examples)), "miss")
-        pointers = {f"%input{at}": self.input(at, each) for at, each in trace.arrays().items()}
-        counts = {f"%input{at}": trace.examples[at].size for at in sorted(trace.hashed)}
-        for name, count in counts.items():
-            strings.check_all(code, pointers[name], count, otherwise="miss")
+        code, outputs = self.code, dict(enumerate(trace.root.results))
+        code.prologue.append(f"  {SIZES} = alloca [{len(trace.ledger.symbols)} x i64]")
+        pointers = self.inputs(trace)
         results = code.call("ptr", "PyTuple_New", f"i64 {len(outputs)}")
         code.leave_unless(self.exists(results), "raise")
-        pointers |= {f"%output{at}": self.output(results, at, value) for at, value in enumerate(outputs)}
-        status = self.run(pointers | {"%constants": address(self.module.memory.constants)}, counts)
-        code.leave_unless(status.differs(Status.RAISED), "release_and_raise")
-        with code.when(status.equals(Status.GUARD_FAILED)):
+        # An output whose shape the body finds out is made in the arena, and copied afterwards.
+        late = {at: value for at, value in outputs.items() if not symbols_of(value.shape) <= self.defined}
+        pointers |= {
+            f"%output{at}": self.output(results, at, outputs[at]) for at in outputs if at not in late
+        }
+        counts = {f"%input{at}": math.prod(trace.shapes[at]) for at in sorted(trace.hashed)}
+        spaces = {name: self.reserve(8 * count) for name, count in counts.items()}
+        spaces |= {f"%output{at}": self.reserve(_bytes(value)) for at, value in late.items()}
+        with self.arena() as arena:
+            inside = {name: code.element(arena, BYTE, offset) for name, offset in spaces.items()}
+            for name, count in counts.items():
+                strings.hash_all(code, pointers[name], count, inside[name])
+            pointers |= inside | {
+                "%constants": address(self.module.memory.constants),
+                "%arena": arena,
+                SIZES: SIZES,
+            }
+            status = Variable(self.call_body(list(pointers.values())))
+            for at, value in late.items():
+                with code.when(status.get().equals(Status.DONE)):
+                    status.set(self.copy_out(results, at, value, pointers[f"%output{at}"]))
+        code.leave_unless(status.get().differs(Status.RAISED), "release_and_raise")
+        with code.when(status.get().equals(Status.GUARD_FAILED)):
             code.call("void", "Py_DecRef", f"ptr {results}")
             code.jump("miss")
-        for at, value in enumerate(outputs):
+        for at, value in outputs.items():
             if not value.shape:
                 args = f"ptr {pointers[f'%output{at}']}", f"ptr {_descr(value)}", "ptr null"
                 self.put(results, at, code.call("ptr", _numpy_function("PyArray_Scalar"), *args))
         code.line(f"ret ptr {results}")
         self.exits(results)
-        return [*pointers, "%constants", "%arena"]
+        return list(pointers)
+
+    def inputs(self, trace: Trace) -> dict[str, str]:
+        code = self.code
+        code.leave_unless(Reg(code, "%count", INT64).equals(len(trace.examples)), "miss")
+        pointers = {f"%input{at}": self.input(at, x, trace.shapes[at]) for at, x in trace.arrays().items()}
+        for at, example in enumerate(trace.examples):
+            if at in trace.hashed:
+                strings.check_all(
+                    code, pointers[f"%input{at}"], math.prod(trace.shapes[at]), otherwise="miss"
+                )
+            elif is_lasting_handle(example):
+                code.leave_unless(code.load("%args", INT64, at).equals(id(example)), "miss")
+        return pointers
 
     def exits(self, results: str) -> None:
         code = self.code
@@ -100,7 +136,7 @@ class _Entry:
     def number(self, pointer: str) -> Reg:
         return self.code.assign(f"ptrtoint ptr {pointer} to i64", INT64)
 
-    def input(self, position: int, example: Any) -> str:
+    def input(self, position: int, example: Any, shape: Shape) -> str:
         """Return the data of an input that is like the example. A NumPy scalar will do for rank 0."""
         code = self.code
         item = self.pointer(given := code.load("%args", INT64, position))
@@ -114,45 +150,56 @@ class _Entry:
                 _CONTIGUOUS_AND_ALIGNED
             )
             code.leave_unless(matches & self.field(item, _RANK, INT32).equals(example.ndim), "miss")
-            for axis, size in enumerate(example.shape):
-                code.leave_unless(
-                    code.load(self.pointer(self.field(item, _SIZES)), INT64, axis).equals(size), "miss"
-                )
+            for axis, size in enumerate(shape):
+                found = code.load(self.pointer(self.field(item, _SIZES)), INT64, axis)
+                for symbol in symbols_of(size) - self.defined:
+                    define(symbol, found, otherwise="miss")
+                    self.defined.add(symbol)
+                code.leave_unless(found.equals(size), "miss")
             data.set(self.field(item, _DATA))
         return self.pointer(data.get())
 
     def output(self, results: str, position: int, value: Value) -> str:
-        code = self.code
         if not value.shape:
-            return code.allocate("i64")
+            return self.code.allocate("i64")
+        self.put(results, position, array := self.new_array(value))
+        return self.pointer(self.field(array, _DATA))
+
+    def new_array(self, value: Value) -> str:
+        code = self.code
         sizes = code.allocate(f"[{len(value.shape)} x i64]")
         for axis, size in enumerate(value.shape):
-            code.store(code.literal(size), sizes, axis)
+            code.store(code.index(size), sizes, axis)
         code.call("void", "Py_IncRef", f"ptr {_descr(value)}")
         args = f"i32 {len(value.shape)}", f"ptr {sizes}", f"ptr {_descr(value)}", "i32 0"
-        self.put(results, position, array := code.call("ptr", _numpy_function("PyArray_Empty"), *args))
-        return self.pointer(self.field(array, _DATA))
+        return code.call("ptr", _numpy_function("PyArray_Empty"), *args)
+
+    def copy_out(self, results: str, position: int, value: Value, data: str) -> Reg:
+        """Return a Status, since the arena must be given back whatever happens."""
+        code, array = self.code, self.new_array(value)
+        with code.when(made := self.exists(array)):
+            target = self.pointer(self.field(array, _DATA))
+            code.call("ptr", "memcpy", f"ptr {target}", f"ptr {data}", str(code.index(_bytes(value))))
+            code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {array}")
+        return made.select(code.literal(Status.DONE, INT32), Status.RAISED)
 
     def put(self, results: str, position: int, item: str) -> None:
         self.code.leave_unless(self.exists(item), "release_and_raise")
         self.code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {item}")
 
-    def run(self, pointers: dict[str, str], string_counts: dict[str, int]) -> Reg:
-        """Call `@body` with an arena. Beyond what that needs, it holds the hashes of the string inputs."""
-        code, end = self.code, self.module.memory.arena_bytes
-        size = end + sum(aligned(8 * count) for count in string_counts.values())
-        borrowed = self.borrow_arena(size + ALIGNMENT) if size > _STACK_ARENA_BYTES else None
-        if borrowed:
-            arena = self.pointer((borrowed[0] + ALIGNMENT - 1) & -ALIGNMENT)
-        else:
-            arena = code.allocate(f"[{size} x i8]", ALIGNMENT)
-        for name, count in string_counts.items():
-            strings.hash_all(code, pointers[name], count, hashes := code.element(arena, BYTE, end))
-            pointers[name], end = hashes, end + aligned(8 * count)
-        status = self.call_body([*pointers.values(), arena])
-        if borrowed:
-            self.return_arena(*borrowed)
-        return status
+    def reserve(self, size: int) -> int:
+        """Make room in the arena, beyond what the body needs, and return its offset."""
+        offset, self.arena_bytes = self.arena_bytes, self.arena_bytes + aligned(most(size))
+        return offset
+
+    @contextmanager
+    def arena(self) -> Iterator[str]:
+        if self.arena_bytes <= _STACK_ARENA_BYTES:
+            yield self.code.allocate(f"[{self.arena_bytes} x i8]", ALIGNMENT)
+            return
+        block, capacity = self.borrow_arena(self.arena_bytes + ALIGNMENT)
+        yield self.pointer((block + ALIGNMENT - 1) & -ALIGNMENT)
+        self.return_arena(block, capacity)
 
     def call_body(self, pointers: list[str]) -> Reg:
         code = self.code
@@ -189,6 +236,10 @@ class _Entry:
         for at, value in enumerate(new):
             self.code.store(value, spare, at)
         return old
+
+
+def _bytes(value: Value) -> int:
+    return math.prod(value.shape) * value.dtype.itemsize
 
 
 def _descr(value: Value) -> str:

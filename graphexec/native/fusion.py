@@ -10,10 +10,18 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+import numpy as np
+
+from graphexec.native.sizes import usual
 from graphexec.native.values import Block, Value
 
 VIEWS = ("view", "reshape")
 _FUSIBLE = ("map", "take", "fold", "product", *VIEWS)
+_FUSED_OPERANDS = dict.fromkeys(("concat", "fold", "copy", "scan"), np.s_[:]) | {
+    "pad": np.s_[:1],
+    "put": np.s_[2:],
+}
+_ALWAYS_LIVE = ("guard", "assume", "measure", "loop", "branch")
 # A longer chain is cut, which costs one store and keeps expressions, and the stack, shallow.
 _MAX_DEPTH = 40
 
@@ -42,7 +50,7 @@ class Fusion:
         others = list(self.readers[value])
         others.remove(writer)
         return (
-            value.op not in ("input", "constant", *VIEWS)
+            value.op not in ("input", "constant", "count", "sizes", *VIEWS)
             and value.block is writer.block
             and all(isinstance(other, Value) and self._is_done(other, writer) for other in others)
         )
@@ -55,7 +63,7 @@ class Fusion:
     def _mark(self, root: Block) -> None:
         self._loops = {value.params[1]: value for value in self._position if value.op == "loop"}
         pending: list[tuple[Value, Value | Block | None]] = [(value, root) for value in root.results]
-        pending += [(value, None) for value in self._position if value.op in ("guard", "loop", "branch")]
+        pending += [(value, None) for value in self._position if value.op in _ALWAYS_LIVE]
         for value, reader in pending:
             if reader is not None:
                 self.readers[value].append(reader)
@@ -93,10 +101,9 @@ class Fusion:
         if reader.op == "map":
             return self._sites.get(reader, (reader, 0))
         if reader.op in VIEWS:
-            repeats = math.prod(reader.shape) > math.prod(value.shape)
+            repeats = usual(math.prod(reader.shape)) > usual(math.prod(value.shape))
             return (None, 0) if repeats else self._sites.get(reader, (None, 0))
-        operands = {"concat": reader.args, "fold": reader.args, "copy": reader.args, "pad": reader.args[:1]}
-        wanted = reader.args[2:] if reader.op == "put" else operands.get(reader.op, ())
+        wanted = reader.args[_FUSED_OPERANDS.get(reader.op, slice(0))]
         return (reader if wanted.count(value) == reader.args.count(value) == 1 else None), 0
 
     def _must_run_now(self, value: Value) -> bool:

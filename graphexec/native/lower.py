@@ -17,6 +17,7 @@ import numpy as np
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Shape
 from graphexec.native import statements as st
+from graphexec.native.arithmetic import identity
 from graphexec.native.fusion import VIEWS, Fusion
 from graphexec.native.statements import Expression, NeedsCopyError, Statement, View
 from graphexec.native.values import Block, Reindex, Value
@@ -67,11 +68,9 @@ class _Lowering:
         if isinstance(expression, st.Literal):
             cell = View.new(value.dtype, (), "constant", np.asarray(expression.value))
             return replace(cell, shape=value.shape, strides=(0,) * len(value.shape))
-        return (
-            expression
-            if isinstance(expression, View) and _is_plain(expression)
-            else self.fresh(expression, value.shape)
-        )
+        if isinstance(expression, View) and _is_plain(expression) and expression.buffer is not st.COUNTING:
+            return expression
+        return self.fresh(expression, value.shape)
 
     def without_totals(self, value: Value) -> Expression:
         return self.stored(value) if st.totals(self.of(value)) else self.of(value)
@@ -108,6 +107,15 @@ class _Lowering:
             total: self.fresh(total, total.shape).reshaped(shape) for total in totals
         }
         return st.rewritten(expression, lambda total: done.get(total, total), st.Fold | st.Product)
+
+    def count(self, value: Value) -> Expression:
+        return View.of(st.COUNTING, value.shape)
+
+    def sizes(self, value: Value) -> Expression:
+        whole = View.new(value.dtype, value.shape)
+        for at, size in enumerate(value.params):
+            self.store(View(whole.buffer, (), (), at), st.Apply("cast", (_scalar(size),), value.dtype))
+        return whole
 
     def map(self, value: Value) -> Expression:
         return st.Apply(value.params, tuple(map(self.of, value.args)), value.dtype)
@@ -170,10 +178,35 @@ class _Lowering:
     def put(self, value: Value) -> Expression:
         x, index, row = value.args
         whole, indices = self.writable(x, value), _spread(self.stored(index), row.shape, 0)
-        self.store(
-            View(whole.buffer, row.shape, whole.strides[1:], 0, indices, whole.strides[0]), self.of(row)
-        )
+        strides = (*[0] * len(index.shape), *whole.strides[1:])
+        target = View(whole.buffer, row.shape, strides, 0, indices, whole.strides[0])
+        if not (index.shape or value.params):
+            self.store(target, self.of(row))
+            return whole
+        new = self.without_totals(row)
+        combined = st.Apply(value.params, (target, new), value.dtype) if value.params else new
+        self.statements.append(st.Store(target, combined, in_order=True))
         return whole
+
+    def scan(self, value: Value) -> Expression:
+        *rows, length = value.shape
+        totals, new = View.new(value.dtype, (*rows, length + 1)), self.without_totals(value.args[0])
+        self.store(
+            totals.part(len(rows), 0, 1), st.Literal(value.dtype.type(identity(value.params, value.dtype)))
+        )
+        before, after = (totals.part(len(rows), start, length) for start in (0, 1))
+        self.statements.append(
+            st.Store(after, st.Apply(value.params, (before, new), value.dtype), in_order=True)
+        )
+        return after
+
+    def assume(self, value: Value) -> None:
+        holds = st.Apply("greater_equal", (_scalar(value.params), st.Literal(np.int64(0))), value.dtype)
+        self.statements.append(st.Guard(self.fresh(holds, ())))
+
+    def measure(self, value: Value) -> None:
+        count = self.stored(value.args[0])
+        self.statements.append(st.Measure(count, value.params))
 
     def guard(self, value: Value) -> None:
         condition = self.stored(value.args[0])
@@ -220,6 +253,10 @@ class _Lowering:
 
 def _is_plain(expression: Expression) -> bool:
     return isinstance(expression, View) and expression.indices is None
+
+
+def _scalar(size: Any) -> View:
+    return View(st.COUNTING, (), (), size)
 
 
 def _spread(view: View, shape: Shape, axis: int) -> View:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 from graphexec.native import arithmetic
 from graphexec.native import statements as st
-from graphexec.native.code import Code, Reg, Variable
+from graphexec.native.code import Code, Index, Reg, Variable
 from graphexec.native.scope import Place, Scope, Span, expression_cost
+from graphexec.native.sizes import Size, most, usual
 from graphexec.native.statements import Store, View
 from graphexec.native.target import Target
 
@@ -43,11 +45,13 @@ class Nest:
         # Several vectors at once hide latency. A costly formula has enough to do without.
         work = expression_cost(repeated)
         self.width = self.lanes * (1 if work > 100 else 2 if work > 8 or self.together > 1 else 4)
+        if store.in_order and self.outer and not _keeps_its_row(store.target, self.outer[-1]):
+            self.lanes = self.width = 1
         gathered = sum(_gathers(loop, reads) for loop in (self.inner if self.across else self.outer)[-1:])
         elements = math.prod(count for count, _ in [*self.outer, *self.inner])
-        self.cost = 4 + int(elements * ((work + 1) / self.lanes + gathered))
+        self.cost = 4 + elements * (work + 1 + gathered * self.lanes) // self.lanes
         task_size = self.width if len(self.outer) == 1 and not self.across else 1
-        self.tasks = max(self.outer[0][0] // task_size, 1) if self.outer else 1
+        self.tasks = -(-self.outer[0][0] // task_size) if self.outer and not store.in_order else 1
 
     def emit(self, scope: Scope, span: Span = None) -> None:
         for places in self._places(scope.code, span):
@@ -77,15 +81,17 @@ class Nest:
 
     def _vector_loop(self, code: Code, loop: Loop, place: Place, span: Span = None) -> Iterator[Place]:
         count, axis = loop
-        whole = count - count % self.width
-        start, stop = (span[0] * self.width, span[1] * self.width) if span and whole else (0, whole)
+        is_short = isinstance(count, Size) and min(usual(count), most(count)) < self.lanes
+        whole = 0 if is_short or most(count) < self.width else count // self.width * self.width
+        start, stop = 0, whole
+        if span and whole:
+            start, stop = span[0] * self.width, (span[1] * self.width).intrinsic("smin", whole)
         for index in code.range(start, stop, self.width):
             yield place.at(axis, index).along(axis, self.width)
-        if whole < count:
-            with code.when(code.index(span[1] if span else self.tasks).equals(self.tasks)):
-                for lanes in _pieces(count - whole, self.lanes):
-                    yield place.at(axis, whole).along(axis, lanes)
-                    whole += lanes
+        if whole != count:
+            with code.when(span[1].equals(self.tasks)) if span else nullcontext():
+                for index, lanes in _pieces(code, whole, count, 1 if is_short else self.lanes, self.width):
+                    yield place.at(axis, index).along(axis, lanes)
 
     def _beside(self, reduction: _Reduction, places: list[Place]) -> list[Reg]:
         """Reduce with a result in each lane."""
@@ -99,7 +105,7 @@ class Nest:
 
     def _across(self, reduction: _Reduction, place: Place) -> Reg:
         """Reduce one result in all the lanes, and those to one at the end."""
-        total = reduction.start(min(self.width, 1 << (self.inner[-1][0] - 1).bit_length()))
+        total = reduction.start(min(self.width, 1 << (most(self.inner[-1][0]) - 1).bit_length()))
         for row in _scalar_loops(reduction.code, self.inner[:-1], place):
             for inner in self._vector_loop(reduction.code, self.inner[-1], row):
                 reduction.add(total, inner)
@@ -145,9 +151,14 @@ class _Reduction:
 def _reduced_loops(fold: st.Fold, reads: list[View]) -> list[Loop]:
     shape = fold.shape + fold.reduced
     axes = sorted(
-        range(len(fold.shape), len(shape)), key=lambda axis: -sum(abs(view.strides[axis]) for view in reads)
+        range(len(fold.shape), len(shape)),
+        key=lambda axis: -sum(abs(usual(view.strides[axis])) for view in reads),
     )
     return st.merged_axes(shape, reads, axes)
+
+
+def _keeps_its_row(target: View, loop: Loop) -> bool:
+    return target.indices is not None and not target.indices.strides[loop[1]]
 
 
 def _gathers(loop: Loop, reads: Sequence[View]) -> int:
@@ -161,7 +172,7 @@ def _gathers(loop: Loop, reads: Sequence[View]) -> int:
 
 def _fit(loop: Loop, reads: Sequence[View]) -> tuple[int, int]:
     """Rank a loop as the one to vectorise."""
-    return -_gathers(loop, reads), loop[0]
+    return -_gathers(loop, reads), usual(loop[0])
 
 
 def _scalar_loops(
@@ -175,7 +186,14 @@ def _scalar_loops(
         yield from _scalar_loops(code, rest, place.at(axis, index), unroll=unroll if len(rest) < 3 else 1)
 
 
-def _pieces(count: int, lanes: int) -> list[int]:
-    """Split what a vector loop leaves into vectors that fill whole registers, and one that does not."""
-    whole = [lanes << bit for bit in (1, 0) if count // lanes >> bit & 1]
-    return whole + [count % lanes] * bool(count % lanes)
+def _pieces(code: Code, start: int, stop: int, lanes: int, width: int) -> Iterator[tuple[Index, int]]:
+    """Split what a loop of this width leaves into whole registers, and the rest. Yields (index, lanes)."""
+    if isinstance(count := stop - start, Size):
+        whole = stop // lanes * lanes if 1 < lanes < width else start
+        yield from ((index, lanes) for index in (code.range(start, whole, lanes) if whole != start else ()))
+        yield from ((index, 1) for index in code.range(whole, stop))
+        return
+    for length in [lanes << bit for bit in (1, 0) if count // lanes >> bit & 1] + [count % lanes]:
+        if length:
+            yield start, length
+            start += length

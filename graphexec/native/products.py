@@ -9,6 +9,7 @@ from typing import NamedTuple
 from graphexec.native import statements as st
 from graphexec.native.code import Code, DType, Index, Reg, Variable, type_name
 from graphexec.native.scope import Place, Scope, Span, expression_cost
+from graphexec.native.sizes import Size, usual
 from graphexec.native.target import Target
 
 # What a block of a's rows may take of the second-level cache, which b's panels stream through.
@@ -35,8 +36,8 @@ class _Position(NamedTuple):
 
 def tile_for(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
     """Return the tile that fits the registers and takes the fewest cycles for each step of depth."""
-    lanes = target.lanes(dtype.itemsize)
-    vectors = -(-columns // lanes)
+    lanes, rows = target.lanes(dtype.itemsize), max(usual(rows), 1)
+    vectors = max(-(-usual(columns) // lanes), 1)
 
     def cycles(tile: Tile) -> float:
         # Two multiply-adds or two loads a cycle. A little is added for loads, which may miss the cache.
@@ -76,21 +77,23 @@ class Tiling:
         self.panels, self.depth, _ = product.b.shape[-3:]
         self.lanes = target.lanes(product.dtype.itemsize)
         self.tile = tile_for(self.rows, self.columns, product.dtype, target)
+        self.is_ragged = isinstance(self.rows, Size) and self.rows % self.tile.rows != 0
         self.block_rows = self._block_rows()
         self.blocks = -(-self.rows // self.block_rows)
         self.tasks = math.prod(product.shape[: product.batch_axes]) * self.blocks * self.panels
         # With few rows, each multiply-add waits for its own load from the cache.
-        steps = self.depth * (1 if self.rows < 4 else 0.5) + expression_cost(store.value)
-        self.cost = 20 + int(math.prod(product.shape) / self.lanes * steps)
+        half_steps = self.depth * (2 if usual(self.rows) < 4 else 1) + 2 * expression_cost(store.value)
+        self.cost = 20 + math.prod(product.shape) * half_steps // (2 * self.lanes)
 
     def _block_rows(self) -> int:
         a, itemsize = self.product.a, self.product.dtype.itemsize
-        if self.depth * self.columns * itemsize <= _BLOCK_BYTES:
+        rows, depth = max(usual(self.rows), 1), max(usual(self.depth), 1)
+        if depth * usual(self.columns) * itemsize <= _BLOCK_BYTES:
             most = _SMALL_BLOCK_ROWS  # All of b stays cached, so rereading it is cheap.
         else:
-            row_bytes = min(self.depth, -(-a.buffer.size // self.rows)) * itemsize  # Windows overlap.
+            row_bytes = min(depth, usual(a.buffer.size) // rows + 1) * itemsize  # Windows overlap.
             most = max(_BLOCK_BYTES // row_bytes, _SMALL_BLOCK_ROWS)
-        even = -(-self.rows // -(-self.rows // most))
+        even = -(-rows // -(-rows // most))
         return even + -even % self.tile.rows
 
     def emit(self, scope: Scope, span: Span = None) -> None:
@@ -98,6 +101,9 @@ class Tiling:
         for task in code.range(*(span or (0, self.tasks))):
             rest, panel = _divmod(task, self.panels)
             batch, block = _divmod(rest, self.blocks)
+            if isinstance(self.columns, Size):
+                self._block(scope, batch, block * self.block_rows, panel, self.tile.width)
+                continue
             for columns, _ in _parts(self.columns, self.tile.width):
                 with code.when(
                     (code.index(panel) < self.columns // self.tile.width).equals(columns == self.tile.width)
@@ -106,12 +112,13 @@ class Tiling:
 
     def _block(self, scope: Scope, batch: Index, start: Index, panel: Index, columns: int) -> None:
         code, height = scope.code, self.tile.rows
-        whole = self.rows - self.rows % height
+        # Where the number of rows is not known, the last tile is as tall as the rest, and repeats a row.
+        whole = self.rows if isinstance(self.rows, Size) else self.rows // height * height
         end = start + self.block_rows
-        stop = min(end, whole) if isinstance(end, int) else (end < whole).select(end, whole)
+        stop = _least(code, end, whole)
         for row in code.range(start, stop, height):
             self._tile(scope, _Position(batch, row, panel, row - start), height, columns)
-        if whole < self.rows:
+        if whole != self.rows:
             with code.when(code.index(end) >= self.rows):
                 self._tile(scope, _Position(batch, whole, panel, whole - start), self.rows - whole, columns)
 
@@ -124,20 +131,32 @@ class Tiling:
         for at, line in enumerate(sums):
             for start, total in zip(starts, line, strict=True):
                 code.store(total.get(), spill, at * self.tile.width + start)
-        for offset in code.range(0, height, unroll=height if expression_cost(self.store.value) < 12 else 1):
+        rows = _least(code, height, self.rows - position.row) if self.is_ragged else height
+        for offset in code.range(0, rows, unroll=height if expression_cost(self.store.value) < 12 else 1):
             row = self._place(self.store.outer_views, position, offset)
             row = row.at(self.column_axis, position.panel * self.tile.width)
-            for start in starts:
-                place = row.at(self.column_axis, start).along(
-                    self.column_axis, min(self.lanes, columns - start)
-                )
+            for start, lanes in self._vectors(code, position, columns):
+                place = row.at(self.column_axis, start).along(self.column_axis, lanes)
                 scope.finish(
                     self.store, place, code.load(spill, dtype, offset * self.tile.width + start, place.lanes)
                 )
 
+    def _vectors(self, code: Code, position: _Position, columns: int) -> Iterator[tuple[Index, int]]:
+        """Cover the columns of a tile that lie inside the result. Yields (start, lanes)."""
+        if not isinstance(self.columns, Size):
+            yield from ((start, min(self.lanes, columns - start)) for start in range(0, columns, self.lanes))
+            return
+        inside = _least(code, columns, self.columns - position.panel * self.tile.width)
+        whole = inside & -self.lanes
+        yield from ((start, self.lanes) for start in code.range(0, whole, self.lanes))
+        yield from ((start, 1) for start in code.range(whole, inside))
+
     def _accumulate(self, scope: Scope, position: _Position, sums: list[list[Variable]]) -> None:
         code, a, b = scope.code, self.product.a, self.product.b
-        rows = [scope.address(a, self._place([a], position, offset)) for offset in range(len(sums))]
+        offsets: Sequence[Index] = range(len(sums))
+        if self.is_ragged:
+            offsets = [_least(code, offset, self.rows - 1 - position.row) for offset in offsets]
+        rows = [scope.address(a, self._place([a], position, offset)) for offset in offsets]
         batch = _unravel(Place(), position.batch, st.merged_axes(b.shape, [b], self.batch_axes))
         panel = scope.address(b, batch.at(len(b.shape) - 3, position.panel))
         depth = st.merged_axes(a.shape, [a], range(self.column_axis, len(a.shape)))
@@ -165,7 +184,7 @@ class Tiling:
     def _prefetch(self, code: Code, position: _Position, panel: str, step: Index) -> None:
         """Fetch the next panel of a large b a little at a time, so that its first tile need not wait."""
         b, line = self.product.b, _CACHE_LINE // self.product.dtype.itemsize
-        if b.buffer.nbytes <= _BLOCK_BYTES or self.rows < 2 * self.tile.rows:
+        if b.buffer.nbytes <= _BLOCK_BYTES or usual(self.rows) < 2 * self.tile.rows:
             return
         tiles_needed = -(-self.tile.width * _DEPTH_UNROLL // line)
         turn = (code.index(position.row_in_block) // self.tile.rows).intrinsic("smin", tiles_needed - 1)
@@ -199,12 +218,16 @@ def _outer_depth(code: Code, loops: list[tuple[int, int]]) -> Iterator[tuple[Ind
             yield offset + index * stride, number * count + index
 
 
+def _least(code: Code, a: Index, b: Index) -> Index:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else code.index(a).intrinsic("smin", b)
+
+
 def _divmod(index: Index, size: int) -> tuple[Index, Index]:
     if size == 1:
         return index, 0
-    if isinstance(index, int):
-        return divmod(index, size)
-    quotient: Reg = index.code.compute(f"udiv {index}, {size}", index.dtype)
+    if not isinstance(index, Reg):
+        return index // size, index % size
+    quotient = index.code.compute(f"udiv {index}, {index.like(size).name}", index.dtype)
     return quotient, index - quotient * size
 
 

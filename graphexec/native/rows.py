@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphexec.native import statements as st
+from graphexec.native.code import Index
+from graphexec.native.sizes import most, usual
 from graphexec.native.statements import Buffer, NeedsCopyError, Statement, Store, View
 
 _MIN_ROW, _MAX_SCRATCH_BYTES = 32, 64 << 10
@@ -48,12 +50,17 @@ def _row_count(statement: Statement) -> int:
         return 0
     contiguous = all(view.strides[-1] in (0, 1) for view in st.views(fold.operand))
     count = math.prod(fold.shape)
-    return count if contiguous and count > 1 and fold.reduced[-1] >= _MIN_ROW else 0
+    return count if contiguous and usual(count) > 1 and usual(fold.reduced[-1]) >= _MIN_ROW else 0
 
 
 def _joined(statement: Statement, group: list[Store], count: int) -> Store | None:
     """Return a statement with the row as its first axis, if it can run row by row with the group."""
-    if not isinstance(statement, Store) or isinstance(statement.total, st.Product) or len(group) > 32:
+    if (
+        not isinstance(statement, Store)
+        or isinstance(statement.total, st.Product)
+        or statement.in_order
+        or len(group) > 32
+    ):
         return None
     sizes = list(itertools.accumulate(statement.target.shape, operator.mul))
     if count not in sizes:
@@ -69,9 +76,10 @@ def _joined(statement: Statement, group: list[Store], count: int) -> Store | Non
 
 
 def _keeps_to_its_row(view: View, count: int) -> bool:
-    reaches = [stride * (size - 1) for size, stride in zip(view.shape[1:], view.strides[1:], strict=True)]
-    last = view.offset + sum(reach for reach in reaches if reach > 0)
-    return view.indices is None and view.strides[0] * count == view.buffer.size and last < view.strides[0]
+    axes = zip(view.shape[1:], view.strides[1:], strict=True)
+    last = view.offset + sum(stride * (size - 1) for size, stride in axes if most(stride) > 0)
+    spans_all = view.strides[0] * count == view.buffer.size
+    return view.indices is None and spans_all and most(last - view.strides[0]) < 0
 
 
 def _with_scratch(group: list[Store], uses: Counter[Buffer]) -> tuple[Store, ...]:
@@ -94,9 +102,9 @@ def _with_scratch(group: list[Store], uses: Counter[Buffer]) -> tuple[Store, ...
     return tuple(map_views(store, moved) for store in group)
 
 
-def one_row(store: Store, row: object) -> Store:
+def one_row(store: Store, row: Index) -> Store:
     def picked(view: View) -> View:
-        offset = view.offset + row * view.strides[0]  # type: ignore[operator]
+        offset = view.offset + row * view.strides[0]
         return View(
             view.buffer,
             view.shape[1:],

@@ -29,7 +29,9 @@ class Place:
     def at(self, axis: int, index: Index) -> Place:
         if isinstance(index, int):
             return replace(self, shifts={**self.shifts, axis: self.shifts.get(axis, 0) + index})
-        return replace(self, index={**self.index, axis: index})
+        return replace(
+            self, index={**self.index, axis: self.index[axis] + index if axis in self.index else index}
+        )
 
     def along(self, axis: int, lanes: int) -> Place:
         return replace(self, axis=axis, lanes=lanes)
@@ -49,13 +51,15 @@ class Scope:
     pointer: Callable[[Buffer], str]
     target: Target
 
-    def address(self, view: View, place: Place) -> str:
+    def _offsets(self, view: View, place: Place) -> list[Index]:
         terms = [index * view.strides[axis] for axis, index in place.index.items() if view.strides[axis]]
         if view.indices is not None:
             terms.append(arithmetic.cast(self.load(view.indices, place.lane(0)), INT64) * view.step)
+        return [*terms, view.offset + sum(shift * view.strides[axis] for axis, shift in place.shifts.items())]
+
+    def address(self, view: View, place: Place) -> str:
         pointer = self.pointer(view.buffer)
-        shift = sum(shift * view.strides[axis] for axis, shift in place.shifts.items())
-        for offset in (*terms, view.offset + shift):
+        for offset in self._offsets(view, place):
             pointer = self.code.element(pointer, view.dtype, offset)
         return pointer
 
@@ -63,6 +67,9 @@ class Scope:
         stride = place.stride(view)
         if place.stride(view.indices) or stride not in (0, 1):
             return self.code.vector([self.load(view, place.lane(lane)) for lane in range(place.lanes)])
+        if view.buffer is st.COUNTING:
+            first = self.code.index(sum(self._offsets(view, place))).splat(place.lanes)
+            return first + self.code.vector([self.code.literal(lane * stride) for lane in range(place.lanes)])
         if stride:
             return self.code.load(self.address(view, place), view.dtype, lanes=place.lanes)
         return self.code.load(self.address(view, place), view.dtype).splat(place.lanes)

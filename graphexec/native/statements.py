@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphexec.framework.primitives import Shape
+from graphexec.native.sizes import Symbol, exact_quotient, most
 from graphexec.native.values import Reindex
 
 
@@ -17,12 +18,17 @@ from graphexec.native.values import Reindex
 class Buffer:
     dtype: np.dtype[Any]
     size: int
-    kind: str = "temporary"  # or "input", "output", "constant", or "scratch" for one row of a Rows
+    kind: str = "temporary"  # or "input", "output", "constant", "counting", or "scratch" for a row of a Rows
     source: Any = None  # an input's or output's position, or a constant's array
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        """The most that it can need."""
+        return max(most(self.size), 0) * self.dtype.itemsize
+
+
+# It takes no memory: each of its elements is its own position.
+COUNTING = Buffer(np.dtype(np.int64), 1 << 63, "counting")
 
 
 @dataclass(frozen=True)
@@ -52,13 +58,13 @@ class View:
     def is_whole(self) -> bool:
         """Say whether it is all of its buffer, in order."""
         runs = [(size, self.strides[axis]) for size, axis in merged_axes(self.shape, [self])]
-        return self.indices is None and runs == [(self.buffer.size, 1)] * (self.buffer.size > 1)
+        return self.indices is None and runs == [(self.buffer.size, 1)] * (self.buffer.size != 1)
 
     def reindexed(self, shape: Shape, reindex: Reindex) -> View:
         offset = self.offset + sum(
             start * stride for start, stride in zip(reindex.starts, self.strides, strict=True)
         )
-        strides = tuple(step and step * self.strides[axis] for axis, step in reindex.axes)
+        strides = tuple(step * self.strides[axis] if step else 0 for axis, step in reindex.axes)
         return View(
             self.buffer,
             shape,
@@ -76,13 +82,17 @@ class View:
     def reshaped(self, shape: Shape) -> View:
         """Raises NeedsCopyError where no strides would do."""
         runs = [[size, self.strides[axis]] for size, axis in merged_axes(self.shape, [self])]
+        if len(runs) < 2:  # It may take any shape, even one that is written with other symbols.
+            runs = [[math.prod(shape), runs[0][1] if runs else 0]]
         strides = []
         for size in reversed(shape):
-            if size > 1 and runs[-1][0] % size:
+            if size in (0, 1):
+                strides.append(0)
+                continue
+            if not runs or (rest := exact_quotient(runs[-1][0], size)) is None:
                 raise NeedsCopyError
-            strides.append(runs[-1][1] if size > 1 else 0)
-            if size > 1:
-                runs[-1:] = [[runs[-1][0] // size, runs[-1][1] * size]] * (runs[-1][0] > size)
+            strides.append(runs[-1][1])
+            runs[-1:] = [[rest, runs[-1][1] * size]] * (rest != 1)
         return replace(
             self,
             shape=shape,
@@ -191,6 +201,7 @@ class Store:
 
     target: View
     value: Expression
+    in_order: bool = False  # One element may depend on, or overwrite, an earlier one.
 
     @property
     def total(self) -> Fold | Product | None:
@@ -226,6 +237,14 @@ class Guard:
 
 
 @dataclass(frozen=True, eq=False)
+class Measure:
+    """Gives a symbol its value. One outside its range fails as a guard does."""
+
+    condition: View
+    symbol: Symbol
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
     """Runs `test`, then `body` if the condition holds, until it does not."""
 
@@ -239,7 +258,7 @@ class Branch:
     blocks: tuple[list[Statement], ...]
 
 
-Statement: TypeAlias = Store | Rows | Guard | Loop | Branch
+Statement: TypeAlias = Store | Rows | Guard | Measure | Loop | Branch
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
@@ -252,4 +271,4 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 def buffers(statement: Statement) -> list[Buffer]:
     """Return the buffers that a statement itself touches, leaving out those of its blocks."""
     touched = statement.views() if isinstance(statement, Store | Rows) else [statement.condition]
-    return list(dict.fromkeys(view.buffer for view in touched))
+    return list(dict.fromkeys(view.buffer for view in touched if view.buffer is not COUNTING))

@@ -6,76 +6,88 @@ disappear. Whatever does not depend on a loop's state is recorded outside that l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphexec.framework import primitives
 from graphexec.framework.cell import Cell
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import (
-    Composite,
-    Padding,
-    Shape,
-    State,
-    Tensor,
-    UntraceableError,
-    is_static,
-)
-from graphexec.limits import check_size
-from graphexec.native import arithmetic, dense, strings
+from graphexec.framework.handles import ResourceHandle
+from graphexec.framework.primitives import Composite, Shape, State, Tensor, UntraceableError, is_static
+from graphexec.native import arithmetic, dense, evaluation, forms, sizes, strings
+from graphexec.native.code import is_half
+from graphexec.native.evaluation import MAX_STATIC_SIZE
+from graphexec.native.sizes import NeedsNumberError, Number, Size, Symbol, same, symbols_of
 from graphexec.native.target import Target
-from graphexec.native.tracer import Opaque, Tracer, elementwise, fold_last
-from graphexec.native.values import Block, Value
+from graphexec.native.tracer import Opaque, Tracer, apply_ufunc
+from graphexec.native.values import Block, Reindex, Value
 
 # These must stay where they are: behind a guard, or in the order of their failures.
 _PINNED = ("guard", "take", "put", "loop", "branch", "result")
-_ALWAYS_TRACED = ("loop", "read")
-MAX_STATIC_SIZE = 16
+_ALWAYS_TRACED = ("loop", "read", "static")
+_FROM_DATA = "the shape of its result depends on data"
+_LARGEST_MEASURE = 1 << 31
+# Memory is planned for the largest sizes. Beyond these, that would waste too much.
+_SPARE_BYTES, _SPARE_FACTOR = 16 << 20, 64
 
 
-class NeedsValuesError(UntraceableError):
-    """Tracing could go on if it knew the values of these inputs, which look like shapes or flags."""
+class Extent(NamedTuple):
+    """The sizes to accept along some axes, each given as (input, axis), which must all agree."""
 
-    def __init__(self, positions: set[int]) -> None:
-        super().__init__("it needs the values of its inputs")
-        self.positions = positions
+    axes: Sequence[tuple[int, int]]
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class Latitude:
+    """How far the code's inputs may differ from the examples.
+
+    A size that depends on data may be twice the example's, or `slack` if that is more. Where `static` must
+    give a real number, the code guesses that it stays the example's. `guessed` numbers the calls that do.
+    """
+
+    extents: Sequence[Extent] = ()
+    slack: int = 32
+    guessed: Container[int] = field(default_factory=frozenset)
+    may_read_data: bool = True
 
 
 def is_numeric(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic | Tracer) and x.dtype in arithmetic.TYPES
+    return isinstance(x, np.ndarray | np.generic | Tracer) and (
+        x.dtype in arithmetic.TYPES or is_half(x.dtype)
+    )
 
 
-def may_be_known(x: Any) -> bool:
-    """Say whether an input looks like a shape or a flag, so that code could be made for its very value."""
-    return is_numeric(x) and x.dtype.kind in "bi" and x.size <= MAX_STATIC_SIZE
-
-
-def sources_of(x: Any) -> set[int]:
-    """Return the inputs that a tracer is computed from, if they all may be known. Otherwise, none."""
-    values = [x.value] if isinstance(x, Tracer) else []
-    seen = set(values)
-    for value in values:
-        if value.op in ("carried", "result") or (value.op == "input" and not may_be_known(Tracer(value))):
-            return set()
-        values += [arg for arg in dict.fromkeys(value.args) if arg not in seen]
-        seen.update(value.args)
-    return {value.params for value in values if value.op == "input"}
+def is_lasting_handle(x: Any) -> bool:
+    """Say whether it names a variable, which code can be made for."""
+    return isinstance(x, ResourceHandle) and issubclass(x.kind, Cell) and x.owned is None
 
 
 class Trace:
     """`on_change` is called if a variable that the trace took for a weight is later replaced."""
 
-    def __init__(self, target: Target, on_change: Callable[[], None] | None) -> None:
-        self.target = target
-        self.on_change = on_change
+    def __init__(self, target: Target, latitude: Latitude, on_change: Callable[[], None] | None) -> None:
+        self.target, self.latitude, self.on_change = target, latitude, on_change
         self.root = self.block = Block()
         self.examples: list[Any] = []
+        self.shapes: list[Shape] = []  # of the inputs
         self.cells: dict[Cell, Any] = {}  # the volatile ones, which are the last inputs
         self.hashed: set[int] = set()  # the string inputs, which the code sees as their hashes
+        self.ledger = sizes.Ledger(lambda size: self._keep(self.root, "assume", (), bool, (), size))
+        self.measured: dict[Symbol, int] = {}  # each with the number of the call that made it
+        self.reads_data = False  # If so, inputs of the right shapes may still not suit the code.
+        self._calls = itertools.count()
+        self._values = evaluation.Examples()
         self._constants: dict[Any, Value] = {}
+        self._measures: dict[Value, Size] = {}
+        self._axes: dict[tuple[int, int], Size] = {}
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -88,11 +100,24 @@ class Trace:
     def input(self, example: Any) -> Any:
         position = len(self.examples)
         self.examples.append(example)
+        given = example.shape if isinstance(example, np.ndarray) else ()
+        self.shapes.append(tuple(self._input_size((position, axis), size) for axis, size in enumerate(given)))
         if not is_numeric(example):
-            return Opaque(position)
-        if not example.size:
-            return np.empty(example.shape, example.dtype)
-        return Tracer(Value("input", (), example.dtype, example.shape, position, self.root))
+            return example if is_lasting_handle(example) else Opaque(position)
+        return self._input(position, example)
+
+    def _input_size(self, axis: tuple[int, int], size: int) -> Number:
+        for axes, least, most in self.latitude.extents:
+            if axis in axes and axis not in self._axes:
+                self._axes |= dict.fromkeys(axes, self.ledger.symbol(size, max(size, most // 2), least, most))
+        return self._axes.get(axis, size)
+
+    def _input(self, position: int, elements: Any) -> Tensor:
+        if same(math.prod(shape := self.shapes[position]), 0):
+            return self._empty(shape, elements.dtype)
+        value = Value("input", (), elements.dtype, shape, position, self.root)
+        self._values.known[value] = np.asarray(elements)
+        return Tracer(value)
 
     def arrays(self) -> dict[int, Any]:
         """Return, by position, the examples of the inputs that the code checks and reads."""
@@ -110,17 +135,42 @@ class Trace:
 
     def record(self, op: str, args: Sequence[Tensor], dtype: Any, shape: Shape, params: Any = None) -> Tensor:
         poll()
-        if 0 in shape:
-            return np.empty(shape, dtype)
+        if same(math.prod(shape), 0):
+            return self._empty(shape, dtype)
         values = tuple(self.traced(x).value for x in args)
-        key = (op, values, dtype, shape, params)
+        if self.ledger.symbols:
+            if (
+                known := evaluation.folded(Value(op, values, np.dtype(dtype), shape, params, self.root))
+            ) is not None:
+                return self._of_sizes(known, dtype)
+            if op not in ("view", "reshape"):
+                _check_spare(math.prod(shape) * np.dtype(dtype).itemsize)
+        home = self.block if op in _PINNED else self._outermost(values) if values else self.root
+        return Tracer(self._keep(home, op, values, dtype, shape, params))
+
+    def _keep(
+        self, home: Block, op: str, args: tuple[Value, ...], dtype: Any, shape: Shape, params: Any
+    ) -> Value:
+        key = (op, args, dtype, shape, params)
         for block in self.block.outwards():
             if key in block.known:
-                return Tracer(block.known[key])
-        home = self.block if op in _PINNED else self._outermost(values)
-        home.known[key] = Value(op, values, np.dtype(dtype), shape, params, home)
+                return block.known[key]
+        home.known[key] = Value(op, args, np.dtype(dtype), shape, params, home)
         home.values.append(home.known[key])
-        return Tracer(home.known[key])
+        return home.known[key]
+
+    def _empty(self, shape: Shape, dtype: Any) -> Tensor:
+        if not symbols_of(shape):
+            return np.empty(shape, dtype)
+        nothing = self.traced(np.zeros((), dtype)).value
+        return Tracer(
+            self._keep(self.root, "view", (nothing,), dtype, shape, Reindex((), ((0, 0),) * len(shape)))
+        )
+
+    def _of_sizes(self, elements: Any, dtype: Any) -> Tensor:
+        if not symbols_of(listed := tuple(elements.flat)):
+            return elements.astype(dtype)
+        return Tracer(self._keep(self.root, "sizes", (), dtype, elements.shape, listed))
 
     def _outermost(self, args: Sequence[Value]) -> Block:
         """Leave every loop that the arguments are outside of, but no branch, which may not be taken."""
@@ -128,14 +178,62 @@ class Trace:
         return next(block for block in self.block.outwards() if not block.repeats or block.parent in parents)
 
     def apply(self, on_numpy: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if on_numpy.__name__ not in _ALWAYS_TRACED and all(map(is_static, (*args, *kwargs.values()))):
+        given, name = (*args, *kwargs.values()), on_numpy.__name__
+        is_symbolic = self.ledger.symbols and symbols_of(given)
+        if name not in _ALWAYS_TRACED and all(map(is_static, given)) and not is_symbolic:
             return on_numpy(*args, **kwargs)
-        return getattr(self, on_numpy.__name__)(*args, **kwargs)
+        return (getattr(self, name, None) or getattr(forms, name))(*args, **kwargs)
 
-    def static(self, x: Tracer) -> Any:
-        if positions := sources_of(x):
-            raise NeedsValuesError(positions)
-        raise UntraceableError("the shape of its result depends on data")
+    def ufunc(self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
+        return apply_ufunc(ufunc, method, inputs, options)
+
+    def static(self, x: Tensor) -> Any:
+        call = next(self._calls)
+        if is_static(x):
+            return x.tolist()
+        if (known := evaluation.as_sizes(x.value)) is not None:
+            return known.tolist()
+        if not evaluation.is_small(x.shape):
+            raise (
+                NeedsNumberError(symbols_of(x.shape)) if symbols_of(x.shape) else UntraceableError(_FROM_DATA)
+            )
+        if x.dtype.kind not in "iu" or call in self.latitude.guessed:
+            return self._guess(x).tolist()
+        elements = (self._measure(x[place], call, None) for place in np.ndindex(x.shape))
+        return np.fromiter(elements, object).reshape(x.shape).tolist()
+
+    def measure(self, count: Tensor, limit: Number | None = None) -> Number:
+        """As `static`, for a count that can never be above `limit`."""
+        call = next(self._calls)
+        if not isinstance(count, Tracer) or count.value.op == "sizes":
+            return self.static(count)
+        return int(self._guess(count)) if call in self.latitude.guessed else self._measure(count, call, limit)
+
+    def _measure(self, x: Tracer, call: int, limit: Number | None) -> Number:
+        if x.value not in self._measures:
+            if not 0 <= (example := int(self._example(x))) < _LARGEST_MEASURE:
+                return int(self._guess(x))
+            most = (
+                max(1 << (2 * example).bit_length(), self.latitude.slack)
+                if limit is None
+                else sizes.most(limit)
+            )
+            self._measures[x.value] = self.ledger.symbol(example, example, 0, most)
+            self.measured[symbol := self.ledger.symbols[-1]] = call
+            self._keep(self.root, "measure", (x.value,), bool, (), symbol)
+        return self._measures[x.value]
+
+    def _guess(self, x: Tracer) -> Any:
+        example = self._example(x)
+        with self._inside(self.root):
+            self.require(x == example)
+        return example
+
+    def _example(self, x: Tracer) -> Any:
+        if x.value.block is not self.root or not self.latitude.may_read_data:
+            raise UntraceableError(_FROM_DATA)
+        self.reads_data = True
+        return self._values.of(x.value)
 
     def require(self, condition: Tensor, problem: Any = None, status: Any = None) -> None:
         self.record("guard", [self.traced(condition).all()], bool, ())
@@ -148,57 +246,12 @@ class Trace:
         return self.cells[cell]
 
     def fingerprints(self, x: Opaque) -> Tensor:
-        example = self.examples[x.position]
-        if not example.size:
-            raise UntraceableError("it has no strings to hash")
         strings.hash_function()
         self.hashed.add(x.position)
-        return Tracer(Value("input", (), np.dtype(np.uint64), example.shape, x.position, self.root))
-
-    def take(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-        if is_static(indices) and indices.ndim == 0:
-            primitives.check_indices(indices, x.shape[axis])
-            return x[(*[slice(None)] * axis, int(indices))]
-        primitives.check_indices(indices, x.shape[axis])
-        check_size(shape := (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
-        return self.record("take", [x, indices], x.dtype, shape, axis)
-
-    def put(self, x: Tensor, index: Tensor, row: Tensor) -> Tensor:
-        primitives.check_indices(index, len(x))
-        return self.record(
-            "put", [x, index, np.broadcast_to(row, x.shape[1:]).astype(x.dtype)], x.dtype, x.shape
-        )
-
-    def pad(self, x: Tensor, padding: Padding, value: Tensor = None) -> Tensor:
-        amounts = tuple((int(before), int(after)) for before, after in padding)
-        check_size(
-            shape := tuple(size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)), x.dtype
-        )
-        fill = x.dtype.type(0) if value is None else value
-        if not x.size:
-            return np.broadcast_to(fill, shape)
-        return x if shape == x.shape else self.record("pad", [x, fill], x.dtype, shape, amounts)
-
-    def windows(
-        self, x: Tracer, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-    ) -> Tensor:
-        shape, steps = primitives.window_view(x.shape, (1,) * x.ndim, sizes, strides, dilations)
-        space = range(1, x.ndim - 1)
-        return x.view_as(shape, list(zip([0, *space, *space, x.ndim - 1], steps, strict=True)))
-
-    def sum_of_products(self, a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
-        if not (a.size and b.size):
-            return primitives.sum_of_products(np.zeros(a.shape, a.dtype), np.zeros(b.shape, b.dtype), axes)
-        products = elementwise("multiply", [a, b], a.dtype, stored=False)
-        kept = [axis for axis in range(products.ndim) if axis not in axes]
-        check_size([products.shape[axis] for axis in kept], a.dtype)
-        return fold_last("add", products.transpose([*kept, *axes]), len(axes), in_stages=False)
+        return self._input(x.position, primitives.fingerprints(self.examples[x.position]))
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return dense.matmul(a, b, self.target)
-
-    def conv(self, x: Tensor, weights: Tensor, strides: Shape, dilations: Shape, padding: Padding) -> Tensor:
-        return dense.conv(x, weights, strides, dilations, padding, self.target)
+        return dense.matmul(a, b)
 
     def loop(self, condition: Callable[..., Tensor], body: Callable[..., State], state: State) -> State:
         """Trace the body until it is known which parts of the state change. Only those become tracers."""
@@ -259,6 +312,11 @@ class Trace:
     ) -> Iterator[Tensor]:
         whole = self.record(op, args, bool, (), blocks)
         return iter([self.record("result", [whole], x.dtype, x.shape, at) for at, x in enumerate(like)])
+
+
+def _check_spare(size: Number) -> None:
+    if sizes.most(size) > max(_SPARE_BYTES, _SPARE_FACTOR * sizes.usual(size)):
+        raise NeedsNumberError(symbols_of(size))
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -1,19 +1,24 @@
-"""What a trace records. Every shape is fixed, and no value is ever changed.
+"""What a trace records. No value is ever changed. A shape holds ints and Sizes.
 
 op        args                     params
 input                              its position
 constant                           the array
+sizes                              each element, as an int or a Size
+count                              (0, 1, 2...)
 map       tensors of one shape     the name of an elementwise function
 view      x                        a Reindex
 reshape   x
 concat    tensors                  the axis
 pad       x, scalar                (before, after) for each axis
 fold      x                        the name of a function that reduces x's last axes away
+scan      x                        the name of a function that accumulates along x's last axis
 product   a, packed b              how many leading axes are a batch; see dense.py
 copy      x                        (x, laid out contiguously)
 take      x, indices               the axis; a guard before it has checked the indices
-put       x, index, row
+put       x, indices, rows         the name of a function that combines them with x's, or None
 guard     a scalar that must hold
+assume                             a Size that must not be negative
+measure   a scalar                 the Symbol that it gives a value
 loop      the first state          (condition, body), two Blocks whose parameters are the state
 branch    the index                a Block for each choice
 carried                            the position in a loop's state

@@ -11,11 +11,13 @@ and several bits of precision.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphexec.framework.primitives import Padding, Tensor, is_static, pad, require, sum_of_products, windows
+from graphexec.native.sizes import usual
 
 _WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _PARTNER_SIGNS = np.array([[-1, 1], [-1, -1]])
@@ -30,8 +32,8 @@ def suits(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequenc
         and {*strides, *dilations} == {1}
         and x.dtype.kind == "f"
         and min(weights.shape[2:]) >= _MIN_CHANNELS
-        and min(x.shape[1:3]) > 4
-        and x.size // x.shape[-1] >= _MIN_OUTPUTS
+        and min(map(usual, x.shape[1:3])) > 4
+        and usual(math.prod(x.shape[:-1])) >= _MIN_OUTPUTS
         and is_static(weights)
         and bool(np.isfinite(weights).all())
     )
@@ -43,7 +45,7 @@ def conv(
     """`multiply` takes [16, *tiles, in] and [16, in, out] to [16, *tiles, out]."""
     height, width = (size + sum(pair) - 2 for size, pair in zip(x.shape[1:3], padding, strict=True))
     whole_tiles = [
-        (before, after + size % 2) for size, (before, after) in zip((height, width), padding, strict=True)
+        (before, after + -size % 2) for size, (before, after) in zip((height, width), padding, strict=True)
     ]
     padded = pad(x, [(0, 0), *whole_tiles, (0, 0)])
     # An infinity would meet itself in a difference, and come out as NaN.
@@ -70,7 +72,7 @@ def _transform_inputs(d: Tensor) -> Tensor:
 def _transform_outputs(m: Tensor) -> Tensor:
     """[16, batch, rows, columns, out] to [batch, 2 * rows, 2 * columns, out]."""
     _, batch, rows, columns, channels = m.shape
-    overlapping = windows(m.reshape(1, 4, 4, -1), (3, 3), (1, 1), (1, 1))
+    overlapping = windows(m.reshape(1, 4, 4, math.prod(m.shape[1:])), (3, 3), (1, 1), (1, 1))
     terms = overlapping.reshape(2, 2, 3, 3, batch, rows, columns, channels).transpose(4, 5, 0, 6, 1, 7, 2, 3)
     signs = np.einsum("ap,bq->abpq", _OUTPUT_SIGNS, _OUTPUT_SIGNS).astype(m.dtype)[:, None, :, None]
     return sum_of_products(terms, signs, (6, 7)).reshape(batch, 2 * rows, 2 * columns, channels)

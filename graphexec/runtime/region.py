@@ -6,7 +6,7 @@ Operations that cannot be traced stay on NumPy, and split the region into smalle
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +54,10 @@ class Region:
         """Leave these operations on NumPy, each for its reason, and make regions of the rest."""
         self._declined = declined
         self._join(partition.around(self.program, declined))
+
+    def set_apart(self, operations: Container[Operation]) -> None:
+        """Make regions of these operations, which need fixed shapes, and of the rest, which do not."""
+        self._join(partition.around(self.program, operations))
 
     def _join(self, parts: Sequence[Program]) -> None:
         operations: list[Operation] = []

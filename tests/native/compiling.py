@@ -6,6 +6,7 @@ import numpy as np
 
 from graphexec.native import compile as native
 from graphexec.native import target
+from graphexec.native.trace import Latitude
 
 rng = np.random.default_rng(0)
 
@@ -19,13 +20,13 @@ def shaped_like(vector_bytes, registers):
     return replace(target.host(), vector_bytes=vector_bytes, registers=registers)
 
 
-def traced(function, inputs, machine=None):
+def traced(function, inputs, machine=None, extents=()):
     with np.errstate(all="ignore"):
-        return native.trace(function, inputs, frozenset(), machine or target.host(), None)
+        return native.trace(function, inputs, machine or target.host(), Latitude(extents))
 
 
-def compiled(function, *inputs, machine=None, threads=None):
-    return native.compile_trace(traced(function, inputs, machine), threads)
+def compiled(function, *inputs, machine=None, threads=None, extents=()):
+    return native.compile_trace(traced(function, inputs, machine, extents), threads)
 
 
 def assert_same(actual, expected, tolerance=1e-5):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from graphexec.graph import dtypes
 from graphexec.native import arithmetic, transcendental
 from tests.native.compiling import check, compiled
 
@@ -66,3 +67,18 @@ def test_a_long_sum_keeps_its_precision():
     x = np.full(3_000_001, 0.1, np.float32)
     [total] = compiled(lambda x: [x.sum()], x).run(x)
     assert total == pytest.approx(x.astype(np.float64).sum(), rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_every_half_float_widens_and_rounds_as_on_numpy(name):
+    half = dtypes.as_dtype(name)
+    every = np.arange(1 << 16, dtype=np.uint16).view(half)
+    with np.errstate(all="ignore"):
+        ties = (every[:-1].astype(np.float64) + every[1:].astype(np.float64)) / 2
+        ties = np.append(ties, [65519.9, 65520, 1e30, 1e-30]).astype(np.float32)
+        near = np.concatenate([ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, 2 * ties)])
+
+    def both_ways(halves, floats):
+        return [each.astype(np.float32) for each in (halves, floats.astype(half), halves * halves[::-1])]
+
+    check(both_ways, every, near, tolerance=0)

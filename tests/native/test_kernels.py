@@ -36,7 +36,7 @@ def traces_whole(built):
 
 def test_the_ops_that_can_be_traced_are_those_listed(monkeypatch):
     """An op is listed if one of its cases traces whole. Falling back to NumPy is otherwise silent."""
-    no_code = native.Compiled(lambda *_: None, zlib.compress(b""), is_brief=False)
+    no_code = native.Compiled(lambda *_: None, "", zlib.compress(b""), is_brief=False)
     monkeypatch.setattr(native, "compile_trace", lambda *_: no_code)
     traceable = set()
     for case, expected in (pair for family in families() for pair in recordings.load(family)):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from graphexec.framework.primitives import UntraceableError, branch, loop, put, take
+from graphexec.framework.indexing import scattered
+from graphexec.framework.primitives import UntraceableError, branch, loop, take
 from tests.native.compiling import check, compiled, normal
 
 
@@ -25,7 +26,7 @@ def test_a_body_may_read_the_first_state_from_outside():
 
 def test_a_row_written_in_place_leaves_earlier_versions_alone():
     def body(i, rows, total):
-        changed = put(rows, i, take(rows, 3 - i) + 1)
+        changed = scattered(rows, i, take(rows, 3 - i) + 1)
         return [changed, total + rows[1] - changed[1]]
 
     check(lambda rows: [*repeat(4, body, rows + 0, rows[0]), rows + 0], normal(4, 70))
@@ -46,7 +47,7 @@ def test_a_loop_whose_state_changes_shape_is_declined():
 @pytest.mark.parametrize("index", [-1, 4, 2**31 - 1])
 def test_an_index_out_of_range_fails_a_guard(index):
     rows = normal(4, 5)
-    for function in (lambda i: [take(rows, i)], lambda i: [put(rows, i, rows[0])]):
+    for function in (lambda i: [take(rows, i)], lambda i: [scattered(rows, i, rows[0])]):
         assert compiled(function, np.int32(0)).run(np.int32(index)) is None
 
 

@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from graphexec.framework.primitives import branch, loop, pad, put, take
+from graphexec.framework.indexing import scattered
+from graphexec.framework.primitives import branch, loop, pad, take
 from tests.native.compiling import check
 
 SEEDS = range(int(os.environ.get("GRAPHEXEC_TEST_SEEDS", 40)))
@@ -87,7 +88,7 @@ class Writer:
         return [take(x, self.random.choice([many, self.index(x.shape[axis])]), axis)]
 
     def move_put(self, x, axis):
-        return [put(x, self.index(len(x)), fitted(self.pick(), x.shape[1:]))]
+        return [scattered(x, self.index(len(x)), fitted(self.pick(), x.shape[1:]))]
 
     def inner(self, seed, pool, counter, shapes):
         writer = Writer(seed, pool, counter, self.depth + 1).run(3)

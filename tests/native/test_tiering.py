@@ -45,13 +45,42 @@ async def test_warm_returns_once_compiled(dense):
         assert "define ptr @entry" in step.explain()
 
 
-def test_shapes_that_never_recur_are_compiled_once_at_most_and_are_forgotten(dense):
+def until(condition, calls):
+    deadline = time.monotonic() + 60
+    for _ in calls:
+        if condition():
+            return
+        assert time.monotonic() < deadline
+
+
+def test_shapes_that_keep_changing_share_one_piece_of_code(dense):
+    with gx.Session(dense) as session, gx.Session(dense, native=False) as plain:
+        step, x = session.bind("y", ["x"]), normal(200, 64)
+        calls = (step.sync(x[:rows]) for rows in itertools.cycle(range(200, 1, -1)))
+        until(lambda: "2 <= n0 <= 256" in step.explain(), calls)
+        count = compiled_count(step)
+        for rows in range(2, 200):
+            np.testing.assert_allclose(step.sync(x[:rows]), plain.run_sync("y", {"x": x[:rows]}), atol=1e-5)
+        assert compiled_count(step) == count <= 2
+
+
+def test_shapes_that_keep_growing_cause_few_compilations_and_are_forgotten(dense):
     with gx.Session(dense) as session:
         step = session.bind("y", ["x"])
         for rows in range(1, 2 * tiering.MAX_TIMED_SHAPES):
             step.sync(np.zeros((rows, 64), np.float32))
-        assert compiled_count(step) <= 1
+        assert compiled_count(step) <= tiering.MAX_CODES + 2
         assert step.explain().count("On NumPy for") <= tiering.MAX_TIMED_SHAPES
+
+
+def test_a_node_that_needs_fixed_shapes_does_not_hold_back_the_rest(g):
+    x = g.placeholder("x", "float32", [None, 64])
+    y = g.MatrixBandPart(g.Tanh(g.MatMul(x, normal(64, 64))), 1, 1)
+    with gx.Session(g.load()) as session:
+        step, x = session.bind(y, [x]), normal(200, 64)
+        calls = (step.sync(x[:rows]) for rows in itertools.cycle(range(200, 1, -1)))
+        until(lambda: "<= n0 <=" in step.explain(), calls)
+        assert step.explain().count("A region of") == 3
 
 
 def test_only_the_most_recent_shapes_are_kept(dense, monkeypatch):
@@ -78,7 +107,7 @@ def test_an_untraceable_node_splits_its_region_and_says_why(g):
         assert compiled_count(step) == 2
 
 
-def test_code_made_for_a_fed_shape_is_not_used_for_another(g):
+def test_one_piece_of_code_serves_every_fed_shape(g):
     x, shape = g.placeholder("x", "float32", [6]), g.placeholder("shape", "int32", [2])
     y = g.Sum(g.Reshape(x, shape), 0)
     with gx.Session(g.load(), native=True) as session:
@@ -86,7 +115,7 @@ def test_code_made_for_a_fed_shape_is_not_used_for_another(g):
         for _ in range(2):
             assert step.sync(values, np.int32([2, 3])).tolist() == [3, 5, 7]
             assert step.sync(values, np.int32([3, 2])).tolist() == [6, 9]
-        assert compiled_count(step) == 2
+        assert compiled_count(step) == 1
 
 
 def test_an_index_out_of_range_gets_the_same_error_as_on_numpy(g):
@@ -152,16 +181,33 @@ sys.exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     run_script(script, dense, tmp_path)
 
 
-def test_a_small_input_that_keeps_changing_does_not_keep_the_rest_on_numpy(g):
+def test_data_that_keeps_outgrowing_its_code_does_not_keep_the_rest_on_numpy(g, monkeypatch):
+    monkeypatch.setattr(tiering, "MAX_CODES", 1)
     x, count = g.placeholder("x", "float32", [200, 200]), g.placeholder("count", "int32", [])
     fetches = [g.Tanh(g.MatMul(x, x)), g.Range(0, count, 1, name="counting")]
     with gx.Session(g.load()) as session:
-        step, values, deadline = session.bind(fetches, [x, count]), normal(200, 200), time.monotonic() + 60
-        for length in itertools.count():
-            assert len(step.sync(values, length)[1]) == length
-            if "'counting' stays on NumPy" in step.explain() or time.monotonic() > deadline:
-                break
-        assert "'counting' stays on NumPy" in step.explain()
+        step, values = session.bind(fetches, [x, count]), normal(200, 200)
+        until(lambda: compiled_count(step), (step.sync(values, 5) for _ in itertools.count()))
+        calls = (step.sync(values, 1000) for _ in itertools.count())
+        until(lambda: "'counting' stays on NumPy" in step.explain(), calls)
+        assert len(step.sync(values, 1000)[1]) == 1000
+
+
+def test_a_function_that_is_passed_different_variables_reads_each(g):
+    handles = [g.VarHandleOp(dtype="float32", shape=(), shared_name=name) for name in "ab"]
+    assign = [g.AssignVariableOp(handle, value) for handle, value in zip(handles, [2.0, 3.0], strict=True)]
+
+    def body(f, x, handle, other):
+        longer = f.ConcatV2([x, f.Mul(x, f.ReadVariableOp(handle, dtype="float32"))], 0)
+        return longer, other, handle
+
+    x = g.placeholder("x", "float32", [None])
+    y = g.While([x, *handles], cond=lambda f, x, *_: f.Less(f.Size(x), 4), body=body)[0]
+    with gx.Session(g.load(), native=True) as session:
+        session.run_sync(targets=assign)
+        assert session.run_sync(y, {x: [1]}).tolist() == [1, 2, 3, 6]
+        assert session.run_sync(y, {x: [1, 1]}).tolist() == [1, 1, 2, 2]
+        assert session.bind(y, [x]).explain().count("stays on NumPy") == 1  # the loop, but none of its body
 
 
 def test_a_variable_is_a_weight_until_it_keeps_changing(g):

@@ -1,0 +1,196 @@
+"""One piece of code serves a range of shapes, and results whose shapes depend on data."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+from graphexec.framework.indexing import first_equal, repeated, scattered
+from graphexec.framework.primitives import (
+    arange,
+    branch,
+    conv,
+    loop,
+    pad,
+    part,
+    static,
+    take,
+    tensor_of,
+    zeros,
+)
+from graphexec.native.trace import Extent
+from tests.native.compiling import assert_same, compiled, normal, rng, shaped_like
+
+SEEDS = range(int(os.environ.get("GRAPHEXEC_TEST_SEEDS", 25)))
+
+
+def check_sizes(function, make, sizes, tolerance=1e-5, **options):
+    """Compile for the first of some tuples of sizes. The axes that `make` gives each size are symbolic."""
+    probe = make(*(101 + at for at in range(len(sizes[0]))))
+    axes = [(position, axis, size) for position, x in enumerate(probe) for axis, size in enumerate(x.shape)]
+    extents = [
+        Extent([(position, axis) for position, axis, size in axes if size == 101 + at], min(each), max(each))
+        for at, each in enumerate(zip(*sizes, strict=True))
+    ]
+    code = compiled(function, *make(*sizes[0]), extents=extents, **options)
+    for each in sizes:
+        inputs = make(*each)
+        assert (results := code.run(*inputs)) is not None, each
+        assert_same(results, function(*inputs), tolerance)
+    return code
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("vectors", [(16, 32), (32, 16), (64, 32)])
+def test_attention_of_any_length(vectors):
+    weights = normal(24, 24) / 5
+
+    def attention(x):
+        heads = (x @ weights).reshape(-1, 2, 12).transpose(1, 0, 2)
+        return [softmax(heads @ heads.swapaxes(1, 2)) @ heads]
+
+    lengths = [(each,) for each in (70, 1, 2, 7, 8, 9, 33, 64, 150)]
+    check_sizes(attention, lambda length: [normal(length, 24)], lengths, machine=shaped_like(*vectors))
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(3, 1), (5, 2), (64, 1)])
+def test_a_convolution_of_any_batch_and_image(channels, stride):
+    weights = normal(3, 3, channels, 64)
+    check_sizes(
+        lambda x: [conv(x, weights, [stride] * 2, [1, 1], [(1, 1), (1, 1)])],
+        lambda *shape: [normal(*shape, channels)],
+        [(2, 11, 12), (1, 3, 3), (3, 6, 17), (4, 20, 5)],
+    )
+
+
+def test_a_long_sum_of_any_length_stays_precise():
+    lengths = [(each,) for each in (9000, 0, 5, 1024, 3_000_001)]
+    check_sizes(lambda x: [x.sum()], lambda length: [np.full(length, 0.1, np.float32)], lengths)
+
+
+def test_a_loop_over_any_number_of_rows():
+    def running(x):
+        def turn(i, total, rows):
+            total = np.tanh(total + take(x, i))
+            return [i + 1, total, scattered(rows, i, total)]
+
+        first = [np.int32(0), zeros(x.shape[1:], x.dtype), zeros(x.shape, x.dtype)]
+        return loop(lambda i, *_: i < x.shape[0], turn, first)[1:]
+
+    check_sizes(running, lambda *shape: [normal(*shape)], [(9, 4), (1, 1), (30, 70), (2, 33)])
+
+
+def test_shapes_outside_the_range_or_that_disagree_are_refused():
+    code = check_sizes(lambda a, b: [a + b], lambda size: [normal(size), normal(size)], [(4,), (2,), (8,)])
+    assert [code.run(normal(a), normal(b)) for a, b in [(1, 1), (9, 9), (4, 5)]] == [None] * 3
+
+
+def test_code_holds_only_where_python_would_have_taken_the_same_path():
+    def choosy(a, b):
+        return [a if a.shape[0] > b.shape[0] else -a]
+
+    extents = [Extent([(position, 0)], 0, 9) for position in range(2)]
+    code = compiled(choosy, normal(5), normal(3), extents=extents)
+    assert code.run(normal(2), normal(1)) is not None
+    assert code.run(normal(2), normal(2)) is None
+
+
+FINDING = {
+    "argsort": lambda x: [np.argsort(np.stack([x, -x]), kind="stable"), np.sort(x / x)],
+    "argwhere": lambda x: [np.argwhere(x[:, None] > np.arange(3))],
+    "bincount": lambda x: [np.bincount(x), np.bincount(x, minlength=9)],
+    "cumsum": lambda x: [x.cumsum(), np.maximum.accumulate(x[:, None] * np.arange(-2, 2))],
+    "first_equal": lambda x: [first_equal(x), first_equal(x / x)],
+    "mask": lambda x: [x[x > 1], x[x > 1].sum(), x[x > 9]],
+    "repeated": lambda x: [repeated(arange(x.size), x)],
+    "scattered": lambda x: [
+        scattered(np.ones((5, 40)), x, x[:, None] * np.arange(40.0), combine) for combine in (None, np.add)
+    ],
+    "searchsorted": lambda x: [np.searchsorted(np.arange(count) // 2, x, "right") for count in (3, 90)],
+    "static": lambda x: [part(np.arange(99), np.s_[: static(x.max(initial=0)) + x.size,])],
+}
+
+
+@pytest.mark.parametrize("name", FINDING)
+def test_results_whose_shapes_depend_on_data(name):
+    counts = [(each,) for each in (12, 0, 1, 2, 7, 7, 7, 14)]
+    with np.errstate(all="ignore"):
+        check_sizes(FINDING[name], lambda count: [rng.integers(0, 5 if count > 7 else 3, count)], counts, 0)
+
+
+def test_a_size_far_above_the_examples_is_refused():
+    code = compiled(lambda count: [arange(static(count))], np.int32(5))
+    assert code.run(np.int32(30))[0].tolist() == list(range(30))
+    assert [code.run(np.int32(count)) for count in (-1, 10**6)] == [None, None]
+
+
+def test_a_number_that_python_needs_is_guessed_and_checked():
+    code = compiled(lambda x, axis: [x.sum(static(axis))], x := normal(2, 3), np.int32(1))
+    assert_same(code.run(x, np.int32(1)), [x.sum(1)])
+    assert code.run(x, np.int32(0)) is None
+
+
+class Writer:
+    """Plays one random program, whose choices depend on the seed alone. Sums of small integers are exact."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def run(self, x, steps=6):
+        moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
+        for _ in range(steps):
+            x = self.random.choice(moves)(x if self.random.random() < 0.5 else x.T)
+        return x
+
+    def move_slice(self, x):
+        return pad(x, [(0, 2), (0, 0)])[self.random.randrange(2) :: self.random.choice([1, 2, 3, -1])]
+
+    def move_join(self, x):
+        return np.concatenate([x, x[::-1] % 3, x[:1]])
+
+    def move_reshape(self, x):
+        return np.stack([x, -x], self.random.randrange(3)).reshape(x.shape[0] * 2, -1)
+
+    def move_reduce(self, x):
+        return (x - self.random.choice([np.add, np.maximum]).reduce(x, 1, keepdims=True)) % 7
+
+    def move_multiply(self, x):
+        return (x % 3) @ (x.T % 4) % 5
+
+    def move_scan(self, x):
+        return x.cumsum(self.random.randrange(2)) % 9
+
+    def move_gather(self, x):
+        return take(x, np.argmax(x, 0))
+
+    def move_filter(self, x):
+        return np.concatenate([x[x[:, 0] > 1], x[:1]])
+
+    def move_sizes(self, x):
+        return (
+            x
+            + (tensor_of(x.shape, np.dtype(np.int32)) // 2).sum().astype(x.dtype)
+            + arange(x.shape[1]).astype(x.dtype)
+        )
+
+    def move_loop(self, x):
+        return loop(lambda i, _: i < 2, lambda i, y: [i + 1, (y[::-1] + x) % 5], [np.int32(0), x])[1]
+
+    def move_branch(self, x):
+        return branch((x[0, 0] % 2).astype(np.int32), [lambda: [-x], lambda: [x[:, ::-1] + 1]])[0]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program(seed):
+    sizes = [(18, 21), *(random.Random(seed + at).choices([2, 3, 8, 9, 17, 32, 40], k=2) for at in range(6))]
+    check_sizes(
+        lambda x: [Writer(seed).run(x, 4)],
+        lambda *shape: [rng.integers(-4, 5, shape).astype(np.float32)],
+        sizes,
+        0,
+    )

@@ -1,0 +1,56 @@
+"""Symbolic sizes do an int's arithmetic, and hold the code to whatever they were asked."""
+
+import operator
+import random
+
+import pytest
+
+from graphexec.native import sizes
+
+
+def formula(seed, a, b):
+    choices, pool = random.Random(seed), [a, b]
+    for _ in range(6):
+        x, y, number = choices.choice(pool), choices.choice(pool), choices.randint(1, 9)
+        made = [x + y, x - y, x * y, x * -number, x + number, x // number, x % number, x // b, (x * a) // a]
+        pool.append(choices.choice(made))
+    return pool[-1]
+
+
+def symbols(checks=None):
+    ledger = sizes.Ledger([].append if checks is None else checks.append)
+    return ledger, ledger.symbol(5, 5, 1, 12), ledger.symbol(3, 3, 1, 12)
+
+
+def each_value(ledger):
+    first, second = ledger.symbols
+    for first.example in range(first.least, first.most + 1):
+        for second.example in range(second.least, second.most + 1):
+            yield first.example, second.example
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_arithmetic_is_that_of_ints_and_stays_within_its_bounds(seed):
+    ledger, a, b = symbols()
+    size = formula(seed, a, b)
+    least, most = sizes.bounds(size)
+    for values in each_value(ledger):
+        assert least <= sizes.example(size) == formula(seed, *values) <= most
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt, operator.ge])
+def test_a_comparison_holds_wherever_the_code_would_run(compare):
+    for seed in range(40):
+        ledger, a, b = symbols(checks := [])
+        answer = compare(formula(seed, a, b), 5)
+        assert answer == compare(formula(seed, 5, 3), 5)
+        for values in each_value(ledger):
+            accepted = all(sizes.example(check) >= 0 for check in checks)
+            assert accepted == (compare(formula(seed, *values), 5) == answer)
+
+
+def test_asking_for_an_int_names_the_symbols():
+    ledger, a, _ = symbols()
+    with pytest.raises(sizes.NeedsNumberError) as caught:
+        range(a // 2 + 1)
+    assert caught.value.symbols == {ledger.symbols[0]}
