@@ -91,7 +91,8 @@ def first_equal(x: Tensor) -> Tensor:
     """Return, for each element of a vector, where the first that equals it is. No NaN equals another."""
     positions = np.arange(count := len(x))
     if x.dtype == object:  # Hashing strings is quicker than sorting them.
-        return np.fromiter(map({}.setdefault, x.tolist(), range(count)), np.intp, count)
+        seen: dict[bytes, int] = {}
+        return np.fromiter(map(seen.setdefault, x.tolist(), range(count)), np.intp, count)
     if x.dtype.kind not in "biu" or (count and (x.min() < 0 or int(x.max()) > 4 * count)):
         x = np.unique(x, return_inverse=True, equal_nan=False)[1]  # which can index a table
     codes = x.astype(np.intp, copy=False)

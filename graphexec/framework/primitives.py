@@ -139,7 +139,7 @@ def part(x: Tensor, key: tuple[Any, ...]) -> Tensor:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    sizes = list(max(shapes, key=len))
+    sizes = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(sizes) - len(shape)):
             if _is_one(sizes[axis]):
@@ -284,6 +284,19 @@ def loop(condition: Callable[..., Tensor], body: Callable[..., State], state: St
 
 
 @primitive
+def room(needed: int) -> int:
+    """Return how many rows to keep for something that has this many, and that a compiled loop adds to."""
+    return needed
+
+
+@primitive
 def branch(index: Tensor, branches: Sequence[Callable[[], State]]) -> State:
     """Run one branch. An index out of range means the last."""
     return branches[int(index) if 0 <= index < len(branches) else -1]()
+
+
+def put(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
+    """Return `x` with one row replaced."""
+    from graphexec.framework.indexing import scattered
+
+    return scattered(x, index, row)

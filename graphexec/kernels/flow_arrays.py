@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Composite, Tensor, arange, require, static, tensor_of
+from graphexec.framework.primitives import Composite, Tensor, arange, require, static
 from graphexec.framework.registry import kernel
 from graphexec.graph import shapes
 from graphexec.graph.dtypes import DType
@@ -79,7 +79,7 @@ def create(
 
 @flow_kernel("TensorArraySizeV3")
 def size(handle: Any, array: FlowArray) -> Tensor:
-    return tensor_of(array.items.count(), np.dtype(np.int32))
+    return array.items.length_tensor()
 
 
 @flow_kernel("TensorArrayReadV3")

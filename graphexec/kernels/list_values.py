@@ -1,7 +1,8 @@
 """The value of a TensorList. It is immutable, as a tensor is.
 
-A list comes in two forms. `ItemList` shares structure with its earlier versions, so a write is O(1).
+A list comes in three forms. `ItemList` shares structure with its earlier versions, so a write is O(1).
 `PackedList` is one array: the form of a list made from a tensor, and the one that compiled loops carry.
+`GrowingList` is one with rows to spare, for a compiled loop that changes its length.
 """
 
 from __future__ import annotations
@@ -27,8 +28,12 @@ from graphexec.framework.primitives import (
     full,
     is_static,
     pad,
+    part,
     require,
+    room,
+    static,
     take,
+    tensor_of,
 )
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType
@@ -98,19 +103,41 @@ class TensorList(Composite, Variant):
         items = (None if item is None else zeros_like(item, self.element_dtype) for item in self.unpacked())
         return ItemList.of(items, self.element_dtype, self.element_shape)
 
-    def flatten(self, peers: Sequence[Any]) -> list[Tensor]:
-        own, *others = (
-            (each.count(), each.element_dtype, each.element_shape, each.max_length) for each in (self, *peers)
+    def length_tensor(self) -> Tensor:
+        return tensor_of(self.count(), np.dtype(np.int32))
+
+    def growing(self, row_shape: Sequence[int], rows: int | None = None) -> GrowingList:
+        """Return it with spare rows, by default as many as the compiler sees fit."""
+        packed = self.packed(row_shape)
+        spare = (0, (room(self.count()) if rows is None else rows) - self.count())
+        roomy = replace(
+            packed,
+            rows=pad(packed.rows, [spare, *[(0, 0)] * len(row_shape)]),
+            written=pad(packed.mask(), [spare]),
         )
-        known: list[Any] = [shape for peer in (self, *peers) if shapes.is_known(shape := peer.row_shape())]
+        return GrowingList(
+            self.element_dtype, self.element_shape, self.max_length, roomy, self.length_tensor()
+        )
+
+    def flatten(self, peers: Sequence[Any]) -> list[Tensor]:
+        every = (self, *peers)
+        own, *others = ((each.element_dtype, each.element_shape, each.max_length) for each in every)
+        known: list[Any] = [shape for each in every if shapes.is_known(shape := each.row_shape())]
         if any(other != own for other in others) or not known:
-            raise UntraceableError("a TensorList changes its length, or the shape of its items is unknown")
+            raise UntraceableError("TensorLists differ in kind, or the shape of their items is unknown")
+        rooms = [each.roomy.count() for each in every if isinstance(each, GrowingList)]
+        if rooms or any(each.count() != self.count() for each in peers):
+            grown = self.growing(known[0], rooms[0] if rooms else room(max(each.count() for each in every)))
+            return [grown.roomy.rows, grown.roomy.written, grown.used]
         packed = self.packed(known[0])
-        return [packed.rows, full([self.count()], np.True_) if packed.written is None else packed.written]
+        return [packed.rows, packed.mask()]
 
     def unflatten(self, tensors: Sequence[Tensor]) -> Any:
-        rows, written = tensors
+        rows, written, *used = tensors
         packed = PackedList(self.element_dtype, self.element_shape, self.max_length, rows, written)
+        if used:
+            grown = GrowingList(self.element_dtype, self.element_shape, self.max_length, packed, *used)
+            return self.unflatten(grown.packed(rows.shape[1:]).flatten([])) if grown.is_static() else grown
         if not packed.is_static():
             return packed
         return replace(packed, written=None) if written.all() else packed.unpacked()
@@ -237,6 +264,9 @@ class PackedList(TensorList):
     def count(self) -> int:
         return self.rows.shape[0]  # type: ignore[no-any-return]
 
+    def mask(self) -> Tensor:
+        return full([self.count()], np.True_) if self.written is None else self.written
+
     def has(self, index: Tensor) -> Tensor:
         if self.written is not None:
             return take(self.written, index)
@@ -279,6 +309,59 @@ class PackedList(TensorList):
 
     def is_static(self) -> bool:
         return is_static(self.rows) and is_static(self.written)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GrowingList(TensorList):
+    """Only tracers make one. If it outgrows its rows, a guard fails, and NumPy takes over."""
+
+    roomy: PackedList
+    used: Tensor
+
+    def count(self) -> int:
+        return static(self.used)  # type: ignore[no-any-return]
+
+    def length_tensor(self) -> Tensor:
+        return self.used
+
+    def _checked(self, index: Tensor) -> Tensor:
+        require(index < self.used, lambda: f"there is no item {index} in a list of {self.used}")
+        return index
+
+    def has(self, index: Tensor) -> Tensor:
+        return self.roomy.has(self._checked(index))
+
+    def is_full(self) -> Tensor:
+        return self.packed(self.roomy.rows.shape[1:]).is_full()
+
+    def get(self, index: Tensor, shape: PartialShape) -> Any:
+        return self.roomy.get(self._checked(index), shape)
+
+    def set(self, index: Tensor, item: Any) -> TensorList:
+        return self.extended_to(self._checked(index), item)
+
+    def extended_to(self, index: Tensor, item: Any) -> GrowingList:
+        roomy = self.roomy.set(index, item).packed(item.shape)
+        return replace(self, roomy=roomy, used=np.maximum(self.used, index + 1))
+
+    def stack(self, shape: PartialShape) -> Tensor:
+        return self.packed(self.roomy.rows.shape[1:]).stack(shape)
+
+    def unpacked(self) -> ItemList:
+        return self.packed(self.roomy.rows.shape[1:]).unpacked()
+
+    def packed(self, row_shape: Sequence[int]) -> PackedList:
+        roomy, used = self.roomy.packed(row_shape), (slice(self.count()),)
+        return replace(roomy, rows=part(roomy.rows, used), written=part(roomy.written, used))
+
+    def growing(self, row_shape: Sequence[int], rows: int | None = None) -> GrowingList:
+        return self
+
+    def row_shape(self) -> PartialShape:
+        return self.roomy.row_shape()
+
+    def is_static(self) -> bool:
+        return self.roomy.is_static() and is_static(self.used)
 
 
 _SHAPE_UNKNOWN = "no item of the list is set, and their shape is known only as {}"

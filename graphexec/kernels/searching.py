@@ -20,7 +20,7 @@ from graphexec.limits import check_size
 def where(x: Tensor) -> Tensor:
     check_min_rank(x, 1, "the condition")
     if is_static(x):
-        check_size((np.count_nonzero(x), x.ndim), np.dtype(np.int64))
+        check_size((int(np.count_nonzero(x)), x.ndim), np.dtype(np.int64))
     return np.argwhere(x).astype(np.int64, order="C", copy=False)
 
 

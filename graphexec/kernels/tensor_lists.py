@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, static, take, tensor_of
+from graphexec.framework.primitives import Tensor, is_static, require, static, take
 from graphexec.framework.registry import kernel
 from graphexec.graph import shapes
 from graphexec.graph.dtypes import DType, describe, is_opaque
 from graphexec.graph.shapes import PartialShape
 from graphexec.kernels.array_rules import scatter_indices
 from graphexec.kernels.list_values import (
+    GrowingList,
     ItemList,
     PackedList,
     TensorList,
@@ -65,7 +66,7 @@ def from_tensor(tensor: Tensor, element_shape: Tensor, *, element_dtype: DType) 
 
 @kernel("TensorListLength")
 def length(items: Any) -> Tensor:
-    return tensor_of(as_list(items).count(), np.dtype(np.int32))
+    return as_list(items).length_tensor()
 
 
 @kernel("TensorListGetItem")
@@ -81,6 +82,8 @@ def set_item(
     check_rank(index, 0, "the index")
     items = as_list(items, element_dtype)
     items.narrowed(shape_of(item))
+    if resize_if_index_out_of_bounds and not is_static(index):
+        return as_list(items).growing(item.shape).extended_to(index, item)
     if resize_if_index_out_of_bounds and (position := static(index)) >= len(items):
         items = items.unpacked().resized(position + 1)
     return as_list(items).set(index, item)
@@ -89,7 +92,7 @@ def set_item(
 @kernel("TensorListStack")
 def stack(items: Any, element_shape: Tensor, *, element_dtype: DType, num_elements: int) -> Tensor:
     items = as_list(items, element_dtype)
-    if num_elements not in (-1, items.count()):
+    if num_elements != -1 and num_elements != items.count():
         raise InvalidArgumentError(f"expected a list of {num_elements} items, but it has {len(items)}")
     return items.stack(partial_shape(element_shape))
 
@@ -109,8 +112,10 @@ def resize(items: Any, size: Tensor) -> TensorList:
 def push_back(items: Any, item: Any, *, element_dtype: DType) -> TensorList:
     held = as_list(items, element_dtype)
     held.narrowed(shape_of(item))
-    if held.max_length != -1 and len(held) >= held.max_length:
-        raise InvalidArgumentError(f"the list is full, with {len(held)} items")
+    if held.max_length != -1:
+        require(held.length_tensor() < held.max_length, lambda: f"the list is full, with {len(held)} items")
+    if isinstance(held, GrowingList):
+        return held.extended_to(held.used, item)
     return held.unpacked().pushed(item)
 
 

@@ -166,6 +166,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "multiply": ("biuf", operator.mul),
     "negative": ("iuf", operator.neg),
     "not_equal": ("biuf", Reg.differs),
+    "positive": ("iuf", lambda x: x),
     "reciprocal": ("f", lambda x: 1 / x),
     "remainder": ("iuf", _remainder),
     "right_shift": ("iu", _shift(operator.rshift)),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework.cell import Cell
 from graphexec.framework.primitives import Composite, UntraceableError, is_static
 from graphexec.framework.resources import Resource
@@ -25,7 +26,7 @@ from graphexec.native.target import Target, cores
 from graphexec.native.trace import Latitude, Trace, is_lasting_handle, is_numeric
 from graphexec.native.tracer import Opaque
 
-_MOST_RETRACES = 32
+_MOST_RETRACES, _MOST_ROOM = 32, 1 << 13
 _BRIEF_STRINGS = 4096
 
 # Makes one of the function's results from its inputs and the machine code's outputs.
@@ -111,6 +112,10 @@ def trace(
             if not calls:
                 raise
             guessed |= calls if len(guessed) < _MOST_RETRACES else set(trace.measured.values())
+        except (InvalidArgumentError, IndexError):
+            if not trace.made_room or latitude.slack > _MOST_ROOM:
+                raise
+            latitude = replace(latitude, slack=4 * latitude.slack)  # The examples may have outgrown it.
 
 
 @dataclass(frozen=True)

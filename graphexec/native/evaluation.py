@@ -84,7 +84,7 @@ class Examples:
             return [self._of(result, inside) for result in block.results]
 
         if value.op == "branch":
-            return primitives.branch(args[0], [lambda block=block: run(block) for block in value.params])  # type: ignore[misc]
+            return primitives.branch(args[0], [lambda block=block: run(block) for block in value.params])
         if value.op == "loop":
             test, body = value.params
             return primitives.loop(

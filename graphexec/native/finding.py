@@ -73,7 +73,7 @@ def _check_short(length: Number) -> None:
         raise UntraceableError(f"machine code orders at most {_LONGEST_ORDERED} elements")
 
 
-def argsort(x: Tracer, axis: int = -1, kind: Any = None) -> Tensor:
+def argsort(x: Tensor, axis: int = -1, kind: Any = None) -> Tensor:
     """It is always stable."""
     x = np.moveaxis(x, axis, -1)
     _check_short(length := x.shape[-1])

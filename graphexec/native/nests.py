@@ -182,7 +182,8 @@ def _scalar_loops(
         yield place
         return
     (count, axis), *rest = loops
-    for index in code.range(*(span or (0, count)), unroll=unroll):
+    start, stop = span or (0, count)
+    for index in code.range(start, stop, unroll=unroll):
         yield from _scalar_loops(code, rest, place.at(axis, index), unroll=unroll if len(rest) < 3 else 1)
 
 

@@ -34,8 +34,8 @@ class NeedsNumberError(UntraceableError):
 class Ledger:
     """The symbols of one trace. `check` records that a size must not be negative, until it is None."""
 
-    def __init__(self, check: Callable[[Size], None]) -> None:
-        self.check: Callable[[Size], None] | None = check
+    def __init__(self, check: Callable[[Size], object]) -> None:
+        self.check: Callable[[Size], object] | None = check
         self.symbols: list[Symbol] = []
         self._quotients: dict[Any, Quotient] = {}
 
@@ -115,7 +115,7 @@ class Size:
     def ledger(self) -> Ledger:
         return next(term[0].ledger for term in self.terms if term)
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NeedsNumberError(symbols_of([self]))
 
     def __index__(self) -> int:

@@ -30,7 +30,7 @@ from graphexec.native.values import Block, Reindex, Value
 
 # These must stay where they are: behind a guard, or in the order of their failures.
 _PINNED = ("guard", "take", "put", "loop", "branch", "result")
-_ALWAYS_TRACED = ("loop", "read", "static")
+_ALWAYS_TRACED = ("loop", "read", "room", "static")
 _FROM_DATA = "the shape of its result depends on data"
 _LARGEST_MEASURE = 1 << 31
 # Memory is planned for the largest sizes. Beyond these, that would waste too much.
@@ -83,6 +83,7 @@ class Trace:
         self.ledger = sizes.Ledger(lambda size: self._keep(self.root, "assume", (), bool, (), size))
         self.measured: dict[Symbol, int] = {}  # each with the number of the call that made it
         self.reads_data = False  # If so, inputs of the right shapes may still not suit the code.
+        self.made_room = False
         self._calls = itertools.count()
         self._values = evaluation.Examples()
         self._constants: dict[Any, Value] = {}
@@ -235,6 +236,12 @@ class Trace:
         self.reads_data = True
         return self._values.of(x.value)
 
+    def room(self, needed: Number) -> Number:
+        if not self.latitude.may_read_data:
+            raise UntraceableError(_FROM_DATA)
+        self.reads_data = self.made_room = True
+        return needed + self.latitude.slack
+
     def require(self, condition: Tensor, problem: Any = None, status: Any = None) -> None:
         self.record("guard", [self.traced(condition).all()], bool, ())
 
@@ -266,11 +273,14 @@ class Trace:
             carried = _replaced(state, first, map(Tracer, block.parameters))
             with self._inside(block):
                 after = body(*carried)
-                fresh = {at: x for at, x in enumerate(after) if at not in changed and not _same(x, state[at])}
+                flat = {at: _flatten(after[at], [carried[at]]) for at in first}
+                fresh = {
+                    at: x
+                    for at, x in enumerate(after)
+                    if (len(flat[at]) > len(first[at]) if at in first else not _same(x, state[at]))
+                }
                 if not fresh:
-                    self._finish(
-                        block, [leaf for at in first for leaf in _flatten(after[at], [carried[at]])], leaves
-                    )
+                    self._finish(block, list(itertools.chain(*flat.values())), leaves)
                     break
             changed |= fresh
         with self._inside(test := Block(self.block, repeats=True)):

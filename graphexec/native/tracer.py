@@ -93,7 +93,7 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
-        if isinstance(key, Tracer) or getattr(key, "ndim", 0):
+        if isinstance(key, Tracer) or (isinstance(key, np.ndarray) and key.ndim > 0):
             return self._rows(key)
         entries = list(key) if isinstance(key, tuple) else [key]
         spare = [slice(None)] * (self.ndim - sum(entry is not None and entry is not ... for entry in entries))

@@ -93,10 +93,10 @@ class Tiers:
             if (results := self._run_code(key, inputs)) is not None:
                 return results
         start = time.perf_counter()
-        results = self.region.python.function(*inputs)
+        outputs: Sequence[Any] = self.region.python.function(*inputs)
         if self.host.options.native is None:
             self._account(key, version, inputs, time.perf_counter() - start)
-        return results
+        return outputs
 
     def _version(self, key: Key) -> Version:
         with self._lock:

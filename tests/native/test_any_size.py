@@ -36,7 +36,8 @@ def check_sizes(function, make, sizes, tolerance=1e-5, **options):
     code = compiled(function, *make(*sizes[0]), extents=extents, **options)
     for each in sizes:
         inputs = make(*each)
-        assert (results := code.run(*inputs)) is not None, each
+        results = code.run(*inputs)
+        assert results is not None, each
         assert_same(results, function(*inputs), tolerance)
     return code
 

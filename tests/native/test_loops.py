@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import UntraceableError, branch, loop, take
 from tests.native.compiling import check, compiled, normal
@@ -66,3 +67,23 @@ def test_code_refuses_inputs_that_are_not_its_own():
     assert [run(other) for other in others] == [None] * len(others)
     assert run() is None
     assert run(x, x) is None
+
+
+@pytest.mark.parametrize("first_length", [0, 3])
+@pytest.mark.parametrize("pushes", [False, True])
+def test_a_loop_that_lengthens_a_list_is_compiled_whole(g, first_length, pushes):
+    def body(f, i, items):
+        item = f.Cast(f.Pack([i, f.TensorListLength(items)]), DstT="float32")
+        if pushes:
+            return [f.TensorListPushBack(items, item)]
+        return [f.TensorListSetItem(items, f.Mul(i, 2), item, resize_if_index_out_of_bounds=True)]
+
+    count = g.placeholder("count", "int32", [])
+    items = g.TensorListReserve([2], first_length, element_dtype="float32")
+    rows = g.TensorListStack(g.For(0, count, 1, [items], body=body)[0], [2], element_dtype="float32")
+    with gx.Session(g.load(), native=True) as session, gx.Session(g.load(), native=False) as plain:
+        step = session.bind(rows, [count])
+        for turns in (40, 0, 1, 5, 300, 300):
+            np.testing.assert_array_equal(step.sync(turns), plain.run_sync(rows, {count: turns}), strict=True)
+        assert step.explain().count("Compiled for") == 2
+        assert "stays on NumPy" not in step.explain()

@@ -1,5 +1,6 @@
 """Symbolic sizes do an int's arithmetic, and hold the code to whatever they were asked."""
 
+import itertools
 import operator
 import random
 
@@ -24,9 +25,9 @@ def symbols(checks=None):
 
 def each_value(ledger):
     first, second = ledger.symbols
-    for first.example in range(first.least, first.most + 1):
-        for second.example in range(second.least, second.most + 1):
-            yield first.example, second.example
+    for values in itertools.product(*(range(each.least, each.most + 1) for each in ledger.symbols)):
+        first.example, second.example = values
+        yield values
 
 
 @pytest.mark.parametrize("seed", range(40))
