@@ -20,7 +20,7 @@ def declined_operations(
     program: Program, inputs: Sequence[Any], latitude: Latitude
 ) -> dict[Operation, Exception]:
     """Return each with what it raised. Raises whatever the program raises on these inputs."""
-    trace = Trace(target.host(), replace(latitude, guessed=range(sys.maxsize)), None)
+    trace = Trace(target.host(), replace(latitude, guessed=range(sys.maxsize), slack=256), None)
     real = {**program.constants, **dict(zip(program.arguments, inputs, strict=True))}
 
     def stand_in(tensor: Output) -> Any:

@@ -23,8 +23,8 @@ from graphexec.native.lower import lower
 from graphexec.native.rows import fuse_rows
 from graphexec.native.sizes import NeedsNumberError, most
 from graphexec.native.target import Target, cores
-from graphexec.native.trace import Latitude, Trace, is_lasting_handle, is_numeric
-from graphexec.native.tracer import Opaque
+from graphexec.native.trace import Latitude, Trace, is_lasting_handle
+from graphexec.native.tracer import Opaque, is_numeric
 
 _MOST_RETRACES, _MOST_ROOM = 32, 1 << 13
 _BRIEF_STRINGS = 4096
@@ -106,7 +106,14 @@ def trace(
         try:
             with trace.recording():
                 inputs = list(map(trace.input, examples))
-                return Traced(trace, [export(trace, result) for result in function(*inputs)])
+                traced = Traced(trace, [export(trace, result) for result in function(*inputs)])
+            if not trace.largest_overflow:
+                return traced
+            if latitude.slack > _MOST_ROOM:
+                raise UntraceableError("a size in a loop grows too large")
+            latitude = replace(
+                latitude, slack=max(4 * latitude.slack, 1 << trace.largest_overflow.bit_length())
+            )
         except NeedsNumberError as error:
             calls = {call for symbol, call in trace.measured.items() if symbol in error.symbols}
             if not calls:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from graphexec.framework.current import poll
 from graphexec.framework.indexing import scattered
 from graphexec.limits import check_size
 from graphexec.native import arithmetic
-from graphexec.native.sizes import Size, example, fits
+from graphexec.native.sizes import Size, Symbol, example, fits
 from graphexec.native.values import Block, Value
 
 MAX_STATIC_SIZE = 16
+_FIRST_TURN = "a later turn of a loop has sizes that take another path than the first did"
 _OF_SIZES = ("map", "view", "reshape", "concat", "pad", "fold", "take")
 
 
@@ -55,10 +57,12 @@ def _unchanged(size: Any) -> Any:
 
 
 class Examples:
-    """The elements that Values have for the example inputs, each worked out when it is first asked for."""
+    """The elements that Values have for the example inputs. Inside a loop, those are its first turn's."""
 
-    def __init__(self) -> None:
+    def __init__(self, slack: int) -> None:
         self.known: dict[Value, Any] = {}
+        self.firsts: dict[Value, Value] = {}  # what each loop's parameters start as
+        self.slack, self.largest_overflow = slack, 0
 
     def of(self, wanted: Value) -> Any:
         token = primitives.backend.set(None)
@@ -71,41 +75,59 @@ class Examples:
         pending = [wanted]
         while pending:
             poll()
-            if missing := [arg for arg in pending[-1].args if arg not in known and pending[-1] not in known]:
+            if (value := pending[-1]) in known:
+                pending.pop()
+                continue
+            args = [self.firsts[value]] if value.op == "carried" else value.args
+            if missing := [arg for arg in args if arg not in known]:
                 pending += missing
-            elif (value := pending.pop()) not in known:
-                result = self._compute(value, [known[arg] for arg in value.args], known)
-                (self.known if value.block.parent is None else known)[value] = known[value] = result
+            else:
+                result = self._compute(value, [known[arg] for arg in args], known)
+                (self.known if value.block.parent is None else known)[value] = result
         return known[wanted]
 
     def _compute(self, value: Value, args: list[Any], known: dict[Value, Any]) -> Any:
-        def run(block: Block, parameters: Sequence[Value] = (), state: Sequence[Any] = ()) -> list[Any]:
-            inside = _Inside(known, zip(parameters, state, strict=True))
-            return [self._of(result, inside) for result in block.results]
-
         if value.op == "branch":
-            return primitives.branch(args[0], [lambda block=block: run(block) for block in value.params])
-        if value.op == "loop":
-            test, body = value.params
-            return primitives.loop(
-                lambda *state: run(test, body.parameters, state)[0],
-                lambda *state: run(body, body.parameters, state),
-                args,
+            return primitives.branch(
+                args[0], [partial(self._run, known, block, ()) for block in value.params]
             )
+        if value.op == "loop":
+            test, body = (
+                partial(self._run, known, block, value.params[1].parameters) for block in value.params
+            )
+            return primitives.loop(lambda *state: test(*state)[0], body, args)
         if value.op == "map":  # One that a sum consumes may be far too large to hold.
             check_size(list(map(example, value.shape)), value.dtype)
         return np.asarray(_OPS[value.op](value, *args, number=example)).astype(value.dtype, copy=False)
 
+    def _run(
+        self, around: dict[Value, Any], block: Block, parameters: Sequence[Value], *state: Any
+    ) -> list[Any]:
+        known = _Inside(around, block, zip(parameters, state, strict=True))
+        for value in block.values:
+            if value.op == "measure":
+                self._remeasure(value.params, int(self._of(value.args[0], known)))
+            elif value.op == "assume" and example(value.params) < 0:
+                raise primitives.UntraceableError(_FIRST_TURN)
+        return [self._of(result, known) for result in block.results]
+
+    def _remeasure(self, symbol: Symbol, size: int) -> None:
+        symbol.example = size
+        if size > max(symbol.most, self.slack // 2):
+            self.largest_overflow = max(self.largest_overflow, size)
+        elif not symbol.least <= size <= symbol.most:
+            raise primitives.UntraceableError(_FIRST_TURN)
+
 
 class _Inside(dict[Value, Any]):
-    """What is known in one run of a block, which adds to what is known around it."""
+    """What is known in one run of a block: its own Values so far, and whatever is known around it."""
 
-    def __init__(self, around: dict[Value, Any], parameters: Any) -> None:
+    def __init__(self, around: dict[Value, Any], block: Block, parameters: Any) -> None:
         super().__init__(parameters)
-        self.around = around
+        self.around, self.block = around, block
 
-    def __contains__(self, value: object) -> bool:
-        return super().__contains__(value) or value in self.around
+    def __contains__(self, value: Any) -> bool:
+        return super().__contains__(value) or (value.block is not self.block and value in self.around)
 
     def __missing__(self, value: Value) -> Any:
         return self.around[value]
@@ -144,6 +166,7 @@ def _pad(value: Value, x: Any, fill: Any, number: Any) -> Any:
 
 # Each takes the Value, its arguments' elements, and `number`, through which it passes sizes.
 _OPS: dict[str, Callable[..., Any]] = {
+    "carried": lambda value, first, number: first,
     "concat": lambda value, *args, number: np.concatenate(args, value.params),
     "constant": lambda value, number: value.params,
     "copy": lambda value, x, number: x,

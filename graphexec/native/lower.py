@@ -6,6 +6,7 @@ is stored at once, and is a View from then on. Views and reshapes only change st
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,7 +20,8 @@ from graphexec.framework.primitives import Shape
 from graphexec.native import statements as st
 from graphexec.native.arithmetic import identity
 from graphexec.native.fusion import VIEWS, Fusion
-from graphexec.native.statements import Expression, NeedsCopyError, Statement, View
+from graphexec.native.sizes import most
+from graphexec.native.statements import Buffer, Expression, NeedsCopyError, Statement, View
 from graphexec.native.values import Block, Reindex, Value
 
 
@@ -41,7 +43,7 @@ class _Lowering:
     def __init__(self, fusion: Fusion) -> None:
         self.fusion = fusion
         self.held: dict[Value, Expression] = {}
-        self.results: dict[Value, dict[int, View]] = {}
+        self.results: dict[Value, dict[int, Buffer]] = {}
         self.statements: list[Statement] = []
 
     @contextmanager
@@ -214,8 +216,13 @@ class _Lowering:
 
     def loop(self, value: Value) -> None:
         test, body = value.params
-        state = {slot: self.writable(value.args[slot], value) for slot in self.fusion.live_slots(value)}
-        self.held.update({body.parameters[slot]: view for slot, view in state.items()})
+        state = {slot: self._first_state(value, slot) for slot in self.fusion.live_slots(value)}
+        self.held.update(
+            {
+                body.parameters[slot]: View.of(buffer, body.parameters[slot].shape)
+                for slot, buffer in state.items()
+            }
+        )
         with self.block(test) as testing:
             condition = self.stored(test.results[0])
         with self.block(body) as turning:
@@ -223,15 +230,26 @@ class _Lowering:
         self.statements.append(st.Loop(condition, (testing, turning)))
         self.results[value] = state
 
-    def _advance(self, state: dict[int, View], new: dict[int, View]) -> None:
+    def _first_state(self, loop: Value, slot: int) -> Buffer:
+        first, body = loop.args[slot], loop.params[1]
+        shapes = [each.shape for each in (first, body.parameters[slot], body.results[slot])]
+        if shapes.count(first.shape) == len(shapes):
+            return self.writable(first, loop).buffer
+        buffer = Buffer(first.dtype, max(most(math.prod(shape)) for shape in shapes))
+        self.store(View.of(buffer, first.shape), self.of(first))
+        return buffer
+
+    def _advance(self, state: dict[int, Buffer], new: dict[int, View]) -> None:
         """Move the new state into place. Any that still lies in the old state is set aside first."""
-        old = {view.buffer for view in state.values()}
-        moved = {slot: view for slot, view in new.items() if view != state[slot]}
+        moved = {
+            slot: view for slot, view in new.items() if not (view.buffer is state[slot] and view.is_whole)
+        }
+        old = set(state.values())
         safe = {
             slot: self.fresh(view, view.shape) if view.buffer in old else view for slot, view in moved.items()
         }
         for slot, view in safe.items():
-            self.store(state[slot], view)
+            self.store(View.of(state[slot], view.shape), view)
 
     def branch(self, value: Value) -> None:
         index, like = self.stored(value.args[0]), value.params[0].results
@@ -245,10 +263,10 @@ class _Lowering:
                     self.store(target, self.of(block.results[slot]))
             blocks.append(statements)
         self.statements.append(st.Branch(index, tuple(blocks)))
-        self.results[value] = results
+        self.results[value] = {slot: view.buffer for slot, view in results.items()}
 
     def result(self, value: Value) -> Expression:
-        return self.results[value.args[0]][value.params]
+        return View.of(self.results[value.args[0]][value.params], value.shape)
 
 
 def _is_plain(expression: Expression) -> bool:

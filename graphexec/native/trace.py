@@ -19,13 +19,12 @@ from graphexec.framework import primitives
 from graphexec.framework.cell import Cell
 from graphexec.framework.current import poll
 from graphexec.framework.handles import ResourceHandle
-from graphexec.framework.primitives import Composite, Shape, State, Tensor, UntraceableError, is_static
-from graphexec.native import arithmetic, dense, evaluation, forms, sizes, strings
-from graphexec.native.code import is_half
+from graphexec.framework.primitives import Shape, State, Tensor, UntraceableError, is_static
+from graphexec.native import dense, evaluation, flow, forms, sizes, strings
 from graphexec.native.evaluation import MAX_STATIC_SIZE
 from graphexec.native.sizes import NeedsNumberError, Number, Size, Symbol, same, symbols_of
 from graphexec.native.target import Target
-from graphexec.native.tracer import Opaque, Tracer, apply_ufunc
+from graphexec.native.tracer import Opaque, Tracer, apply_ufunc, is_numeric
 from graphexec.native.values import Block, Reindex, Value
 
 # These must stay where they are: behind a guard, or in the order of their failures.
@@ -59,12 +58,6 @@ class Latitude:
     may_read_data: bool = True
 
 
-def is_numeric(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic | Tracer) and (
-        x.dtype in arithmetic.TYPES or is_half(x.dtype)
-    )
-
-
 def is_lasting_handle(x: Any) -> bool:
     """Say whether it names a variable, which code can be made for."""
     return isinstance(x, ResourceHandle) and issubclass(x.kind, Cell) and x.owned is None
@@ -80,14 +73,15 @@ class Trace:
         self.shapes: list[Shape] = []  # of the inputs
         self.cells: dict[Cell, Any] = {}  # the volatile ones, which are the last inputs
         self.hashed: set[int] = set()  # the string inputs, which the code sees as their hashes
-        self.ledger = sizes.Ledger(lambda size: self._keep(self.root, "assume", (), bool, (), size))
+        self.ledger = sizes.Ledger(self._assume)
         self.measured: dict[Symbol, int] = {}  # each with the number of the call that made it
         self.reads_data = False  # If so, inputs of the right shapes may still not suit the code.
         self.made_room = False
         self._calls = itertools.count()
-        self._values = evaluation.Examples()
+        self._values = evaluation.Examples(latitude.slack)
         self._constants: dict[Any, Value] = {}
-        self._measures: dict[Value, Size] = {}
+        self._measures: dict[tuple[Value, Block], Size] = {}
+        self._homes: dict[Symbol, Block] = {}  # of those that are measured inside a loop or a branch
         self._axes: dict[tuple[int, int], Size] = {}
 
     @contextmanager
@@ -120,6 +114,11 @@ class Trace:
         self._values.known[value] = np.asarray(elements)
         return Tracer(value)
 
+    @property
+    def largest_overflow(self) -> int:
+        """The largest size that a loop reached in the example, of those that outgrew their range."""
+        return self._values.largest_overflow
+
     def arrays(self) -> dict[int, Any]:
         """Return, by position, the examples of the inputs that the code checks and reads."""
         return {at: x for at, x in enumerate(self.examples) if is_numeric(x) or at in self.hashed}
@@ -146,7 +145,7 @@ class Trace:
                 return self._of_sizes(known, dtype)
             if op not in ("view", "reshape"):
                 _check_spare(math.prod(shape) * np.dtype(dtype).itemsize)
-        home = self.block if op in _PINNED else self._outermost(values) if values else self.root
+        home = self.block if op in _PINNED else self._outermost(values, [shape, params])
         return Tracer(self._keep(home, op, values, dtype, shape, params))
 
     def _keep(
@@ -165,17 +164,29 @@ class Trace:
             return np.empty(shape, dtype)
         nothing = self.traced(np.zeros((), dtype)).value
         return Tracer(
-            self._keep(self.root, "view", (nothing,), dtype, shape, Reindex((), ((0, 0),) * len(shape)))
+            self._keep(
+                self._outermost((), shape),
+                "view",
+                (nothing,),
+                dtype,
+                shape,
+                Reindex((), ((0, 0),) * len(shape)),
+            )
         )
 
     def _of_sizes(self, elements: Any, dtype: Any) -> Tensor:
         if not symbols_of(listed := tuple(elements.flat)):
             return elements.astype(dtype)
-        return Tracer(self._keep(self.root, "sizes", (), dtype, elements.shape, listed))
+        return Tracer(self._keep(self._outermost((), listed), "sizes", (), dtype, elements.shape, listed))
 
-    def _outermost(self, args: Sequence[Value]) -> Block:
-        """Leave every loop that the arguments are outside of, but no branch, which may not be taken."""
-        parents = {arg.block.parent for arg in args}
+    def _outermost(self, args: Sequence[Value], sizes: Any) -> Block:
+        """Leave every loop that these are outside of, but no branch, which may not be taken."""
+        homes = (
+            [self._homes[each] for each in symbols_of(sizes) if each in self._homes] if self._homes else []
+        )
+        if not (args or homes):
+            return self.root
+        parents = {block.parent for block in (*homes, *(arg.block for arg in args))}
         return next(block for block in self.block.outwards() if not block.repeats or block.parent in parents)
 
     def apply(self, on_numpy: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -194,47 +205,66 @@ class Trace:
             return x.tolist()
         if (known := evaluation.as_sizes(x.value)) is not None:
             return known.tolist()
+        if symbols := symbols_of(x.shape):
+            raise NeedsNumberError(symbols)
         if not evaluation.is_small(x.shape):
-            raise (
-                NeedsNumberError(symbols_of(x.shape)) if symbols_of(x.shape) else UntraceableError(_FROM_DATA)
-            )
-        if x.dtype.kind not in "iu" or call in self.latitude.guessed:
-            return self._guess(x).tolist()
+            raise UntraceableError(_FROM_DATA)
+        if x.dtype.kind not in "iu":
+            return self.guess(x).tolist()
         elements = (self._measure(x[place], call, None) for place in np.ndindex(x.shape))
         return np.fromiter(elements, object).reshape(x.shape).tolist()
 
     def measure(self, count: Tensor, limit: Number | None = None) -> Number:
         """As `static`, for a count that can never be above `limit`."""
-        call = next(self._calls)
         if not isinstance(count, Tracer) or count.value.op == "sizes":
             return self.static(count)
-        return int(self._guess(count)) if call in self.latitude.guessed else self._measure(count, call, limit)
+        return self._measure(count, next(self._calls), limit)
 
     def _measure(self, x: Tracer, call: int, limit: Number | None) -> Number:
-        if x.value not in self._measures:
-            if not 0 <= (example := int(self._example(x))) < _LARGEST_MEASURE:
-                return int(self._guess(x))
+        example, is_outside = int(self._example(x)), x.value.block is self.root
+        if (is_outside and call in self.latitude.guessed) or not 0 <= example < _LARGEST_MEASURE:
+            return int(self.guess(x))
+        home = self.root if is_outside else self.block
+        if (x.value, home) not in self._measures:
             most = (
                 max(1 << (2 * example).bit_length(), self.latitude.slack)
                 if limit is None
                 else sizes.most(limit)
             )
-            self._measures[x.value] = self.ledger.symbol(example, example, 0, most)
-            self.measured[symbol := self.ledger.symbols[-1]] = call
-            self._keep(self.root, "measure", (x.value,), bool, (), symbol)
-        return self._measures[x.value]
+            usual = max(example, most // 2) if home.repeats else example
+            self._measures[x.value, home] = self.ledger.symbol(example, usual, 0, most)
+            self._keep(home, "measure", (x.value,), bool, (), symbol := self.ledger.symbols[-1])
+            if is_outside:
+                self.measured[symbol] = call
+            else:
+                self._homes[symbol] = home
+        return self._measures[x.value, home]
 
-    def _guess(self, x: Tracer) -> Any:
+    def guess(self, x: Tracer) -> Any:
+        """Return a tensor's elements in the example, and hold the code to them."""
+        if x.value.block is not self.root:
+            raise UntraceableError(_FROM_DATA)
         example = self._example(x)
-        with self._inside(self.root):
+        with self.inside(self.root):
             self.require(x == example)
         return example
 
+    def expect(self, condition: Tensor) -> bool:
+        """As `guess`, for a condition anywhere."""
+        if is_static(condition):
+            return bool(condition)
+        holds = bool(self._example(condition))
+        self.require(condition == holds)
+        return holds
+
     def _example(self, x: Tracer) -> Any:
-        if x.value.block is not self.root or not self.latitude.may_read_data:
+        if not self.latitude.may_read_data:
             raise UntraceableError(_FROM_DATA)
         self.reads_data = True
         return self._values.of(x.value)
+
+    def _assume(self, size: Size) -> None:
+        self._keep(self._outermost((), [size]), "assume", (), bool, (), size)
 
     def room(self, needed: Number) -> Number:
         if not self.latitude.may_read_data:
@@ -261,94 +291,34 @@ class Trace:
         return dense.matmul(a, b)
 
     def loop(self, condition: Callable[..., Tensor], body: Callable[..., State], state: State) -> State:
-        """Trace the body until it is known which parts of the state change. Only those become tracers."""
-        changed: dict[int, Any] = {}  # for each, something that the body has put there
-        while True:
-            first = {slot: _flatten(state[slot], [changed[slot]]) for slot in sorted(changed)}
-            block = Block(self.block, repeats=True)
-            leaves = [leaf for tensors in first.values() for leaf in tensors]
-            block.parameters = [
-                Value("carried", (), x.dtype, x.shape, at, block) for at, x in enumerate(leaves)
-            ]
-            carried = _replaced(state, first, map(Tracer, block.parameters))
-            with self._inside(block):
-                after = body(*carried)
-                flat = {at: _flatten(after[at], [carried[at]]) for at in first}
-                fresh = {
-                    at: x
-                    for at, x in enumerate(after)
-                    if (len(flat[at]) > len(first[at]) if at in first else not _same(x, state[at]))
-                }
-                if not fresh:
-                    self._finish(block, list(itertools.chain(*flat.values())), leaves)
-                    break
-            changed |= fresh
-        with self._inside(test := Block(self.block, repeats=True)):
-            test.results = [self.traced(condition(*carried)).value]
-        return _replaced(state, first, self._results("loop", leaves, (test, block), leaves))
+        return flow.Loop(self, condition, body).run(state)
 
     def branch(self, index: Tensor, branches: Sequence[Callable[[], State]]) -> State:
-        blocks = tuple(Block(self.block) for _ in branches)
-        outcomes = []
-        for block, run in zip(blocks, branches, strict=True):
-            with self._inside(block):
-                outcomes.append(run())
-        choices = list(zip(*outcomes, strict=True))
-        differing = [at for at, peers in enumerate(choices) if not all(_same(peers[0], x) for x in peers[1:])]
-        differing = differing if len(branches) > 1 else list(range(len(choices)))
-        leaves: list[Tensor] = []
-        for block, outcome in zip(blocks, outcomes, strict=True):
-            with self._inside(block):
-                flat = {at: _flatten(outcome[at], choices[at]) for at in differing}
-            tensors = [leaf for group in flat.values() for leaf in group]
-            self._finish(block, tensors, leaves := leaves or tensors)
-        return _replaced(outcomes[0], flat, self._results("branch", [index], blocks, leaves))
+        return flow.branch(self, index, branches)
 
     @contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
+    def inside(self, block: Block) -> Iterator[None]:
         outer, self.block = self.block, block
         try:
             yield
         finally:
             self.block = outer
 
-    def _finish(self, block: Block, results: Sequence[Tensor], like: Sequence[Tensor]) -> None:
-        if [(x.dtype, x.shape) for x in results] != [(x.dtype, x.shape) for x in like]:
-            raise UntraceableError("a shape differs from one turn of a loop, or one branch, to another")
-        block.results = [self.traced(x).value for x in results]
+    def carried(self, block: Block, first: Tensor, shape: Shape) -> Tracer:
+        """Give a loop's body another parameter."""
+        block.parameters.append(Value("carried", (), first.dtype, shape, len(block.parameters), block))
+        self._values.firsts[block.parameters[-1]] = self.traced(first).value
+        return Tracer(block.parameters[-1])
 
-    def _results(
-        self, op: str, args: Sequence[Tensor], blocks: tuple[Block, ...], like: Sequence[Tensor]
-    ) -> Iterator[Tensor]:
+    def record_flow(
+        self, op: str, args: Sequence[Tensor], blocks: tuple[Block, ...], has_symbols: bool
+    ) -> Tensor:
         whole = self.record(op, args, bool, (), blocks)
-        return iter([self.record("result", [whole], x.dtype, x.shape, at) for at, x in enumerate(like)])
+        if has_symbols and self.block is self.root:
+            self._values.of(whole.value)  # What held for its first turn must hold for all the example's.
+        return whole
 
 
 def _check_spare(size: Number) -> None:
     if sizes.most(size) > max(_SPARE_BYTES, _SPARE_FACTOR * sizes.usual(size)):
         raise NeedsNumberError(symbols_of(size))
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, Tracer) and isinstance(b, Tracer):
-        return a.value is b.value
-    if a is not b and is_numeric(a) and is_numeric(b) and is_static(a) and is_static(b):
-        return bool((a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes()))
-    return a is b
-
-
-def _flatten(value: Any, peers: Sequence[Any]) -> list[Tensor]:
-    if isinstance(value, Composite):
-        return value.flatten(peers)
-    if not is_numeric(value):
-        raise UntraceableError("a loop or a branch chooses among values that are not arrays of plain numbers")
-    return [value]
-
-
-def _replaced(state: State, slots: dict[int, list[Tensor]], leaves: Iterator[Tensor]) -> State:
-    """Return the state with new tensors in the slots that were flattened."""
-    new = list(state)
-    for slot, old in slots.items():
-        tensors = [next(leaves) for _ in old]
-        new[slot] = state[slot].unflatten(tensors) if isinstance(state[slot], Composite) else tensors[0]
-    return new

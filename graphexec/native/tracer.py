@@ -175,6 +175,12 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         return self
 
 
+def is_numeric(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic | Tracer) and (
+        x.dtype in arithmetic.TYPES or is_half(x.dtype)
+    )
+
+
 def as_number(x: Any) -> Number:
     if isinstance(x, bool):
         _needs_values(x)

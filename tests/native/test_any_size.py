@@ -8,6 +8,7 @@ import pytest
 
 from graphexec.framework.indexing import first_equal, repeated, scattered
 from graphexec.framework.primitives import (
+    UntraceableError,
     arange,
     branch,
     conv,
@@ -195,3 +196,47 @@ def test_a_random_program(seed):
         sizes,
         0,
     )
+
+
+def test_a_loop_whose_state_grows():
+    weights = normal(12, 12) / 3
+
+    def decode(turns, x):
+        def turn(i, x, keys):
+            keys = np.concatenate([keys, (x @ weights)[:, None]], 1)
+            return [i + 1, np.tanh(softmax(x[:, None] @ keys.swapaxes(1, 2)) @ keys)[:, 0], keys]
+
+        return loop(lambda i, *_: i < turns, turn, [np.int32(0), x, zeros((x.shape[0], 0, 12), x.dtype)])[1:]
+
+    code = compiled(decode, np.int32(70), normal(3, 12), extents=[Extent([(1, 0)], 1, 4)])
+    for turns, x in [(70, normal(3, 12)), (1, normal(1, 12)), (9, normal(4, 12)), (100, normal(2, 12))]:
+        assert_same(code.run(np.int32(turns), x), decode(np.int32(turns), x), 1e-3)
+    assert [code.run(np.int32(turns), x) for turns in (0, 5000)] == [None, None]
+
+
+def test_a_loop_that_reads_a_growing_prefix_and_one_that_shrinks():
+    def prefixes(x):
+        def turn(i, total, rest):
+            return [i + 1, total + x[: static(i + 1)].max(), rest[rest > rest.min()]]
+
+        return loop(lambda i, _, rest: rest.sum() > x.max(), turn, [np.int32(0), np.int64(0), x])
+
+    code = compiled(prefixes, rng.permutation(40))
+    for x in (rng.permutation(40), rng.permutation(40) + 5):
+        assert_same(code.run(x), prefixes(x))
+
+
+def test_a_loop_whose_later_turns_take_another_path_is_not_compiled():
+    def turn(i, total):
+        return [i + 1, total + 1 if static(i) > 3 else total]
+
+    with pytest.raises(UntraceableError, match="another path"):
+        compiled(lambda x: loop(lambda i, _: i < 9, turn, [np.int32(0), x]), normal(2))
+
+
+def test_of_branches_that_differ_in_shape_the_examples_is_compiled():
+    code = compiled(
+        lambda index, x: branch(index, [lambda: [x[:1]], lambda: [-x]]), np.int32(1), x := normal(3)
+    )
+    assert_same(code.run(np.int32(1), x), [-x])
+    assert code.run(np.int32(0), x) is None

@@ -40,9 +40,9 @@ def test_a_state_that_starts_to_change_only_later_is_still_carried():
     check(lambda x: repeat(5, body, x, np.float32(1)), normal(3))
 
 
-def test_a_loop_whose_state_changes_shape_is_declined():
-    with pytest.raises(UntraceableError, match="shape differs"):
-        compiled(lambda x: repeat(2, lambda i, x: [np.concatenate([x, x])], x), normal(3))
+def test_a_loop_whose_state_changes_rank_is_declined():
+    with pytest.raises(UntraceableError, match="rank differs"):
+        compiled(lambda x: repeat(3, lambda i, x: [x[None]], x), normal(2))
 
 
 @pytest.mark.parametrize("index", [-1, 4, 2**31 - 1])
@@ -85,5 +85,6 @@ def test_a_loop_that_lengthens_a_list_is_compiled_whole(g, first_length, pushes)
         step = session.bind(rows, [count])
         for turns in (40, 0, 1, 5, 300, 300):
             np.testing.assert_array_equal(step.sync(turns), plain.run_sync(rows, {count: turns}), strict=True)
-        assert step.explain().count("Compiled for") == 2
-        assert "stays on NumPy" not in step.explain()
+        the_step = step.explain().partition("\nFunction ")[0]
+        assert the_step.count("Compiled for") == 2
+        assert "stays on NumPy" not in the_step

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 import time
@@ -199,6 +200,7 @@ def test_a_function_that_is_passed_different_variables_reads_each(g):
 
     def body(f, x, handle, other):
         longer = f.ConcatV2([x, f.Mul(x, f.ReadVariableOp(handle, dtype="float32"))], 0)
+        longer = f.StringToNumber(f.AsString(longer), out_type="float32")
         return longer, other, handle
 
     x = g.placeholder("x", "float32", [None])
@@ -207,7 +209,7 @@ def test_a_function_that_is_passed_different_variables_reads_each(g):
         session.run_sync(targets=assign)
         assert session.run_sync(y, {x: [1]}).tolist() == [1, 2, 3, 6]
         assert session.run_sync(y, {x: [1, 1]}).tolist() == [1, 1, 2, 2]
-        assert session.bind(y, [x]).explain().count("stays on NumPy") == 1  # the loop, but none of its body
+        assert not re.search("ReadVariableOp .* stays on NumPy", session.bind(y, [x]).explain())
 
 
 def test_a_variable_is_a_weight_until_it_keeps_changing(g):
