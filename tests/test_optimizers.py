@@ -33,3 +33,34 @@ def test_a_bad_index_changes_no_row(g, open_session):
     with pytest.raises(gx.errors.InvalidArgumentError, match=r"index 2 is not in \[0, 2\)"):
         session.run_sync([], targets=[update])
     assert session.run_sync(read).tolist() == [1, 2]
+
+
+def test_two_updates_of_one_variable_in_one_step_both_count(g, open_session):
+    handle, initialize, _ = variable(g, np.float32([8, 9]))
+    updates = [g.ResourceApplyGradientDescent(handle, rate, [1.0, 1.0]) for rate in (1.0, 2.0)]
+    read = g.ReadVariableOp(handle, dtype="float32", after=updates)
+    session = open_session(g)
+    session.run_sync([], targets=[initialize])
+    assert [session.run_sync(read).tolist() for _ in range(2)] == [[5, 6], [2, 3]]
+
+
+def test_a_gradient_of_the_wrong_shape_names_the_node_and_changes_nothing(g, open_session):
+    handle, initialize, read = variable(g, np.float32([1, 2]))
+    update = g.ResourceApplyGradientDescent(handle, 1.0, g.placeholder("grad"), name="descend")
+    session = open_session(g)
+    session.run_sync([], targets=[initialize])
+    with pytest.raises(gx.errors.InvalidArgumentError, match="same shape") as caught:
+        session.run_sync([], {"grad": [1.0]}, targets=[update])
+    assert caught.value.node == "descend"
+    assert session.run_sync(read).tolist() == [1, 2]
+
+
+def test_the_arithmetic_of_a_dense_update_becomes_machine_code(g):
+    handle, initialize, read = variable(g, np.float32([1, 2]))
+    update = g.ResourceApplyGradientDescent(handle, 0.5, [2.0, 2.0])
+    with gx.Session(g.load(), native=True) as session:
+        session.run_sync([], targets=[initialize])
+        step = session.bind(targets=[update])
+        step.sync()
+        assert "fsub" in step.explain()
+        assert session.run_sync(read).tolist() == [0, 1]

@@ -22,6 +22,21 @@ def test_unseeded_nodes_differ_between_twins_steps_and_sessions(g, open_session)
     assert len(np.unique([session.run_sync(twins) for session in sessions * 2])) == 32
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_machine_code_draws_the_same_bits_as_numpy_step_after_step(g, dtype):
+    drawn = g.RandomUniform([3, 67], dtype=dtype, seed=-1, seed2=2)
+    with gx.Session(g.load(), native=True) as compiled, gx.Session(g.load(), fuse=False) as plain:
+        step = compiled.bind(drawn)
+        assert [step.sync().tolist() for _ in range(3)] == [plain.run_sync(drawn).tolist() for _ in range(3)]
+        assert "Compiled for" in step.explain()
+
+
+def test_a_counter_carries_into_its_high_half(g, open_session):
+    drawn = g.StatelessRandomUniformV2([80], np.uint64([1]), g.placeholder("counter", "uint64"), 1)
+    step = open_session(g).bind(drawn, ["counter"])
+    assert step.sync(np.uint64([2**64 - 10, 5]))[40:].tolist() == step.sync(np.uint64([0, 6]))[:40].tolist()
+
+
 def test_a_long_draw_continues_a_short_one(g, open_session):
     key, counter = g.StatelessRandomGetKeyCounter([1, 2])
     long = g.StatelessRandomUniformV2([40_004], key, counter, 1)

@@ -10,7 +10,6 @@ import pytest
 
 import graphexec as gx
 from graphexec.framework.handles import ANONYMOUS_NAME
-from graphexec.kernels.variables import updating
 
 
 def variable(g, start, name="v"):
@@ -54,7 +53,7 @@ def test_kernels_that_lock_variables_in_opposite_orders_stay_atomic(g, hasty_thr
 
     @gx.register_kernel("Transfer")
     def transfer(*handles):
-        with updating(*handles) as (source, target):
+        with gx.updating(*handles) as (source, target):
             half = source.read() // 2
             source.assign(source.read() - half)
             target.assign(target.read() + half)
@@ -80,13 +79,38 @@ def test_a_reader_never_sees_half_a_scatter(g, open_session, hasty_threads):
     assert set(session.run_sync(value).flat) == {100}
 
 
-def test_a_variable_shares_no_memory_with_a_feed_or_a_result(g, open_session):
+@pytest.mark.parametrize("op", [None, "Identity", "Squeeze"])
+def test_a_variable_shares_no_memory_with_a_feed_or_a_result(g, open_session, op):
     handle, _, value = variable(g, [0.0])
-    assign = g.AssignVariableOp(handle, g.placeholder("x"))
+    x = g.placeholder("x")
+    assign = g.AssignVariableOp(handle, g.op(op, x) if op else x)
     session, fed = open_session(g), np.float32([1, 2])
     session.run_sync(feeds={"x": fed}, targets=[assign])
     fed[0] = session.run_sync(value)[1] = 9
     assert session.run_sync(value).tolist() == [1, 2]
+
+
+def test_a_value_that_is_both_assigned_and_fetched_is_the_callers_own(g, open_session):
+    handle, _, value = variable(g, [0.0])
+    negated = g.Neg(g.placeholder("x"))
+    assign = g.AssignVariableOp(handle, negated)
+    session = open_session(g)
+    session.run_sync(negated, {"x": [1, 2]}, targets=[assign])[0] = 9
+    assert session.run_sync(value).tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_assigning_what_the_step_computed_copies_nothing(g, native):
+    handle, _, _ = variable(g, [0.0])
+    assign, fed = g.AssignVariableOp(handle, g.Neg(g.placeholder("x"))), np.ones(1 << 20, np.float32)
+    with gx.Session(g.load(), native=native) as session:
+        step = session.bind([], ["x"], targets=[assign])
+        step.sync(fed)
+        tracemalloc.start()
+        step.sync(fed)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert fed.nbytes <= peak < 1.5 * fed.nbytes
 
 
 def test_a_scatter_leaves_an_earlier_read_as_it_was(g, open_session):

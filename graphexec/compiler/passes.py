@@ -14,6 +14,7 @@ from graphexec.compiler.nesting import has_refs
 from graphexec.compiler.program import Program
 from graphexec.compiler.refs import read_refs
 from graphexec.compiler.simplify import simplify
+from graphexec.compiler.stages import split_stages
 from graphexec.compiler.structure import structure
 from graphexec.compiler.variant_constants import decode_variant_constants
 from graphexec.graph.function import Function
@@ -44,4 +45,4 @@ def compile_function(
     if has_refs(function):
         program = read_refs(program, function)
     program = pass_dead_values(program, function)
-    return simplify(program, binder.allowance) if fuse else program
+    return split_stages(simplify(program, binder.allowance)) if fuse else program

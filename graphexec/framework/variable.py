@@ -77,7 +77,7 @@ class Variable(Cell, Resource):
             alone = object()
             is_shared = sys.getrefcount(array) > sys.getrefcount(alone)
             try:
-                if is_shared or not (isinstance(array, np.ndarray) and _is_plain(array)):
+                if is_shared or not is_plain(array):
                     array = np.array(array, order="C")
                 array.flags.writeable = True
                 yield array
@@ -102,5 +102,6 @@ def uninitialized(name: str) -> FailedPreconditionError:
     )
 
 
-def _is_plain(array: np.ndarray[Any, Any]) -> bool:
-    return array.flags.owndata and array.flags.c_contiguous
+def is_plain(value: Any) -> bool:
+    """Say whether a value is an array with memory of its own, in order."""
+    return isinstance(value, np.ndarray) and value.flags.owndata and value.flags.c_contiguous

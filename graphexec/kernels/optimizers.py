@@ -1,9 +1,12 @@
-"""The optimiser ops: a rule, applied to whole variables or to some rows, behind refs or behind handles."""
+"""The optimiser ops: a rule, applied to whole variables or to some rows, behind refs or behind handles.
+
+An op updates its variables together, atomically whatever `use_locking` says.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,18 +14,17 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import Effect, poll
-from graphexec.framework.op_kernel import NodeContext
-from graphexec.framework.primitives import Tensor, check_indices
+from graphexec.framework.op_kernel import NodeContext, OpKernelContext
+from graphexec.framework.primitives import Tensor, backend, check_indices, require
 from graphexec.framework.registry import kernel
 from graphexec.framework.variable import Variable
-from graphexec.graph.dtypes import DType, describe, name_of
+from graphexec.graph.dtypes import describe, name_of
 from graphexec.kernels import update_rules
 from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape
-from graphexec.kernels.variables import updating
+from graphexec.kernels.staged import Stage, StagedKernel
+from graphexec.kernels.variables import updating, variable_of
 
 Rule: TypeAlias = Callable[..., update_rules.Next]
-# A rule that has everything but the variables' values and the gradient.
-Update: TypeAlias = Callable[[list[Tensor], Tensor], update_rules.Next]
 
 DENSE = ("Apply", "ResourceApply")
 EVERY = (*DENSE, "SparseApply", "ResourceSparseApply")
@@ -51,65 +53,122 @@ OPTIONS = ("use_nesterov", "update_slots", "multiply_linear_by_lr")
 BLOCK = 1 << 16  # This many elements of each operand, and a rule's temporaries, stay in the cache.
 
 
-@kernel(*RULES, effect=Effect.WRITES)
-def apply(*inputs: Any, T: DType, ctx: NodeContext) -> Any:
-    """Update the variables together, atomically whatever `use_locking` says."""
-    if T.kind in "iu":
-        raise UnimplementedError(f"an optimiser needs floats, but the variable is {name_of(T)}")
-    sources = [inputs[at] for at, arg in enumerate(ctx.op.inputs) if arg.is_ref or arg.type == "resource"]
-    tensors = {arg.name: inputs[at] for at, arg in enumerate(ctx.op.inputs) if at >= len(sources)}
-    indices = tensors.pop("indices", None)
-    gradient = "grad" if "grad" in tensors else "delta"
-    rule = partial(RULES[ctx.op.name], **{name: ctx.attrs[name] for name in OPTIONS if name in ctx.attrs})
+class Optimizer(StagedKernel):
+    """Its inputs are the variables, and then in any order the gradient, its indices and scalar settings."""
 
-    def update(values: list[Tensor], grad: Tensor) -> update_rules.Next:
-        return rule(*values, *(tensors | {gradient: grad}).values())
+    def __init__(self, ctx: NodeContext) -> None:
+        self.op, self.attrs, self.dtype = ctx.op.name, ctx.attrs, ctx.attr("T")
+        self.rule = partial(
+            RULES[self.op], **{name: ctx.attrs[name] for name in OPTIONS if name in ctx.attrs}
+        )
+        self.count = sum(arg.is_ref or arg.type == "resource" for arg in ctx.op.inputs)
+        self.places = {arg.name: at for at, arg in enumerate(ctx.op.inputs) if at >= self.count}
+        self.grad = self.places["grad" if "grad" in self.places else "delta"]
+        self.operands = [at for name, at in self.places.items() if name != "indices"]
+        self.settings = {
+            name: at for name, at in self.places.items() if at in self.operands and at != self.grad
+        }
+        self.outputs = len(ctx.output_types)  # the first variable's ref, or nothing
 
-    with updating(*sources, dtype=T) as variables:
-        check_same_shape(*(variable.read() for variable in variables))
-        _check_settings(ctx, {name: value for name, value in tensors.items() if name != gradient})
-        if indices is None:
-            _update_all(variables, update, tensors[gradient])
-        else:
-            _update_rows(variables, update, tensors[gradient], indices)
-    return sources[0]
+    def compute(self, ctx: OpKernelContext) -> None:
+        if self.dtype.kind in "iu":
+            raise UnimplementedError(f"an optimiser needs floats, but the variable is {name_of(self.dtype)}")
+        with updating(*ctx.inputs[: self.count], dtype=self.dtype) as variables:
+            self.update(variables, ctx.inputs)
+        if self.outputs:
+            ctx.set_output(0, variables[0])
+
+    @abstractmethod
+    def update(self, variables: list[Variable], inputs: Sequence[Any]) -> None:
+        """Change the variables, which are locked."""
+
+    def check(self, values: Sequence[Tensor], inputs: Sequence[Any]) -> None:
+        check_same_shape(*values)
+        for name, at in self.settings.items():
+            check_rank(inputs[at], 0, name)
+        if (
+            "ProximalAdagrad" in self.op or "SparseApplyFtrl" in self.op
+        ):  # TensorFlow checks no other's signs.
+            for name, at in self.settings.items():
+                _check_sign(name, inputs[at], self.attrs.get("multiply_linear_by_lr", False))
+
+    def next_values(self, values: Sequence[Tensor], grad: Tensor, inputs: Sequence[Any]) -> update_rules.Next:
+        return self.rule(*values, *(grad if at == self.grad else inputs[at] for at in self.operands))
 
 
-def _check_settings(ctx: NodeContext, settings: dict[str, Tensor]) -> None:
-    for name, value in settings.items():
-        check_rank(value, 0, name)
-    if "ProximalAdagrad" not in ctx.op.name and "SparseApplyFtrl" not in ctx.op.name:
-        return  # TensorFlow checks the signs for no other op.
-    for name, value in settings.items():
-        if name == "lr" and not ctx.attrs.get("multiply_linear_by_lr"):
-            holds, wanted = value > 0, "positive"
-        else:
-            holds, wanted = (value <= 0, "0 or less") if name == "lr_power" else (value >= 0, "0 or more")
-        if not holds:
-            raise InvalidArgumentError(f"{name} must be {wanted}, but is {value}")
+def _check_sign(name: str, value: Tensor, lr_may_be_zero: bool) -> None:
+    if name == "lr" and not lr_may_be_zero:
+        holds, wanted = value > 0, "positive"
+    else:
+        holds, wanted = (value <= 0, "0 or less") if name == "lr_power" else (value >= 0, "0 or more")
+    require(holds, lambda: f"{name} must be {wanted}, but is {value}")
 
 
-def _update_all(variables: list[Variable], update: Update, grad: Tensor) -> None:
-    check_same_shape(variables[0].read(), grad)
-    with ExitStack() as edits:
-        arrays = {variable: edits.enter_context(variable.editing()) for variable in set(variables)}
-        values, grad = [arrays[variable].reshape(-1) for variable in variables], grad.reshape(-1)
+@kernel(*(op for op in RULES if "Sparse" not in op), effect=Effect.WRITES)
+class Dense(Optimizer):
+    """In stages, it holds no lock while it computes. If another update gets in first, it computes again."""
+
+    def __init__(self, ctx: NodeContext) -> None:
+        super().__init__(ctx)
+        values = [self.dtype] * self.count
+        if self.dtype.kind == "f":
+            self.stages = (
+                Stage(self._read, values, Effect.READS),
+                Stage(self._apply, values, Effect.PURE),
+                Stage(self._commit, ctx.output_types, Effect.WRITES),
+            )
+
+    def update(self, variables: list[Variable], inputs: Sequence[Any]) -> None:
+        _assign(variables, self._apply(*inputs, *(variable.read() for variable in variables)))
+
+    def _read(self, *inputs: Any) -> list[Tensor]:
+        return [variable_of(source, self.dtype).read() for source in inputs[: self.count]]
+
+    def _apply(self, *inputs: Any) -> Sequence[Tensor]:
+        values, grad = inputs[-self.count :], inputs[self.grad]
+        self.check(values, inputs)
+        check_same_shape(values[0], grad)
+        if grad.size <= BLOCK or backend.get() is not None:
+            return [each.astype(self.dtype, copy=False) for each in self.next_values(values, grad, inputs)]
+        results = [np.empty(grad.shape, self.dtype) for _ in values]
+        flat_grad, *flat = (each.reshape(-1) for each in (grad, *values))
         for start in range(0, grad.size, BLOCK):
-            blocks = [value[start : start + BLOCK] for value in values]
-            for block, result in zip(blocks, update(blocks, grad[start : start + BLOCK]), strict=True):
-                block[:] = result
+            block = slice(start, start + BLOCK)
+            parts = self.next_values([each[block] for each in flat], flat_grad[block], inputs)
+            for result, part in zip(results, parts, strict=True):
+                result.reshape(-1)[block] = part
+        return results
+
+    def _commit(self, *inputs: Any) -> Sequence[Variable]:
+        old, new = inputs[-2 * self.count : -self.count], inputs[-self.count :]
+        with updating(*inputs[: self.count], dtype=self.dtype) as variables:
+            # A value that anybody holds is never edited in place, so the same object is the same value.
+            if all(variable.value is value for variable, value in zip(variables, old, strict=True)):
+                _assign(variables, new)
+            else:
+                self.update(variables, inputs)
+        return variables[: self.outputs]
 
 
-def _update_rows(variables: list[Variable], update: Update, grad: Tensor, indices: Tensor) -> None:
-    _check_rows(variables[0].read(), grad, indices)
-    for turn in _turns(indices):
-        poll()
-        rows = indices[turn]
-        results = update([variable.read()[rows] for variable in variables], grad[turn])
-        for variable, result in zip(variables, results, strict=True):
-            with variable.editing() as array:
-                array[rows] = result
-            del array  # Or the next edit would take it for a reader's, and copy.
+def _assign(variables: list[Variable], values: Sequence[Tensor]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value, copy=False)
+
+
+@kernel(*(op for op in RULES if "Sparse" in op), effect=Effect.WRITES)
+class Sparse(Optimizer):
+    def update(self, variables: list[Variable], inputs: Sequence[Any]) -> None:
+        grad, indices = inputs[self.grad], inputs[self.places["indices"]]
+        self.check([variable.read() for variable in variables], inputs)
+        _check_rows(variables[0].read(), grad, indices)
+        for turn in _turns(indices):
+            poll()
+            rows = indices[turn]
+            results = self.next_values([variable.read()[rows] for variable in variables], grad[turn], inputs)
+            for variable, result in zip(variables, results, strict=True):
+                with variable.editing() as array:
+                    array[rows] = result
+                del array  # Or the next edit would take it for a reader's, and copy.
 
 
 def _check_rows(value: Tensor, grad: Tensor, indices: Tensor) -> None:

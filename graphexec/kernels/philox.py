@@ -1,6 +1,7 @@
 """Philox 4x32-10, TensorFlow's generator, and the basic distributions that are cut from its bits.
 
 A block of four words depends only on the key and its own counter, so any set of blocks is computed at once.
+It is all plain arithmetic on uint64, which tracers can follow.
 """
 
 from __future__ import annotations
@@ -9,77 +10,68 @@ import math
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor
-from graphexec.graph.dtypes import DType
+from graphexec.framework.primitives import Tensor, is_static
+from graphexec.graph.dtypes import DType, name_of
 
 WORD = (1 << 32) - 1
 LONG = (1 << 64) - 1
 BLOCKS_PER_SAMPLE = 256  # An op sets aside this many for each sample, in case it rejects some.
 CHUNK = 1 << 13  # This many blocks stay in the cache through all ten rounds.
-FEW = 12  # Up to this many blocks, Python's integers are faster than NumPy's calls.
+FEW = 12  # Up to this many blocks, scalars are faster than arrays.
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
-def _rounds(key: int, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
-    """Scramble a counter, given as its halves: Python integers or uint64 arrays."""
+def _rounds(key: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Scramble a counter, given as its halves, into four words."""
     a, b, c, d = low & WORD, low >> 32, high & WORD, high >> 32
     left, right = key & WORD, key >> 32
     for _ in range(10):
-        a *= 0xD2511F53
-        c *= 0xCD9E8D57
-        b ^= c >> 32
-        d ^= a >> 32
-        b ^= left
-        d ^= right
-        a &= WORD
-        c &= WORD
-        a, b, c, d = b, c, d, a
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = second >> 32 ^ b ^ left, second & WORD, first >> 32 ^ d ^ right, first & WORD
         left, right = (left + 0x9E3779B9) & WORD, (right + 0xBB67AE85) & WORD
     return a, b, c, d
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
-    """The blocks that follow a 128-bit counter, under a 64-bit key."""
+class Stream(NamedTuple):
+    """The blocks that follow a 128-bit counter, under a 64-bit key. Each field is a uint64 scalar."""
 
-    key: int
-    counter: int
-
-    @staticmethod
-    def of(key: int, low: int, high: int) -> Stream:
-        """Make one from three 64-bit numbers, signed or not."""
-        return Stream(key & LONG, (high & LONG) << 64 | low & LONG)
+    key: Tensor
+    low: Tensor
+    high: Tensor
 
     @staticmethod
-    def scrambled(first: int, second: int) -> Stream:
-        """Return the stream of a stateless op's seed, whose halves need not be well mixed."""
-        a, b, c, d = _rounds(0x02461E293EC8F720, first & LONG, second & LONG)
-        return Stream.of(b << 32 | a, 0, d << 32 | c)
-
-    @property
-    def halves(self) -> tuple[int, int]:
-        return self.counter & LONG, self.counter >> 64 & LONG
+    def scrambled(seed: Tensor) -> Stream:
+        """Return the stream of a stateless op's seed, two integers that need not be well mixed."""
+        a, b, c, d = _rounds(np.uint64(0x02461E293EC8F720), *seed.astype(np.uint64))
+        return Stream(b << 32 | a, np.uint64(0), d << 32 | c)
 
     def skip(self, blocks: int) -> Stream:
-        return Stream(self.key, self.counter + (blocks & LONG))
+        return Stream(self.key, *self._counters(np.uint64(blocks & LONG)))
+
+    def _counters(self, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        low = np.add(self.low, offsets)  # The operator would warn when scalars wrap.
+        return low, np.add(self.high, low < self.low)
 
     def blocks(self, offsets: Tensor) -> Tensor:
         """Return the blocks at these distances from the counter, as uint32[n, 4]."""
-        if len(offsets) <= FEW:
-            rows = [_rounds(self.key, *self.skip(offset).halves) for offset in offsets.tolist()]
+        counters = self._counters(offsets.astype(np.uint64))
+        if len(offsets) <= FEW and all(map(is_static, self)):
+            rows = [_rounds(self.key, low, high) for low, high in zip(*counters, strict=True)]
             return np.array(rows, np.uint32).reshape(-1, 4)
-        start, high = map(np.uint64, self.halves)
-        low = offsets.astype(np.uint64) + start
-        return np.stack(_rounds(self.key, low, high + (low < start)), 1, dtype=np.uint32, casting="unsafe")
+        return np.stack([word.astype(np.uint32) for word in _rounds(self.key, *counters)], 1)
 
     def fill(self, count: int, dtype: DType, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """Return `count` samples, which `convert` makes from consecutive blocks."""
-        return in_groups(count, dtype, lambda groups: convert(self.blocks(groups)))
+        if all(map(is_static, self)):
+            return in_groups(count, dtype, lambda groups: convert(self.blocks(groups)))
+        return (
+            convert(self.blocks(np.arange(-(-count // group_size(dtype))))).reshape(-1)[:count].astype(dtype)
+        )
 
 
 # Sets aside some blocks for one op, and returns the stream that starts with them.
@@ -92,13 +84,14 @@ class Seeded:
     def __init__(self, seed: int, seed2: int) -> None:
         if not (seed or seed2):
             seed, seed2 = secrets.randbits(64), secrets.randbits(64)
-        self._stream = Stream.of(seed, 0, seed2)
+        self._key, self._counter = np.uint64(seed & LONG), seed2 << 64
         self._lock = threading.Lock()
 
     def reserve(self, blocks: int) -> Stream:
         with self._lock:
-            start, self._stream = self._stream, self._stream.skip(blocks)
-        return start
+            start = self._counter
+            self._counter += blocks & LONG
+        return Stream(self._key, np.uint64(start & LONG), np.uint64(start >> 64 & LONG))
 
     def words(self) -> Iterator[int]:
         while True:
@@ -120,15 +113,13 @@ def in_groups(count: int, dtype: DType, draw: Callable[[Tensor], Tensor]) -> Ten
 
 
 def uniform(blocks: Tensor, dtype: DType) -> Tensor:
-    """Return floats in [0, 1): random mantissas under the exponent of one, less one."""
-    one = np.ones((), dtype)
-    unsigned = f"u{dtype.itemsize}"
-    if dtype.itemsize == 8:  # Here the first word of a pair is the high one.
-        pairs = blocks.view(unsigned)
-        blocks = pairs << 32 | pairs >> 32
-    exponent = one.view(unsigned)
-    mantissa = (int(exponent) & -int(exponent)) - 1
-    return (blocks.astype(unsigned, copy=False) & mantissa | exponent).view(dtype) - one
+    """Return floats in [0, 1), from as many low bits as a mantissa holds. A pair's first word is high."""
+    digits = _MANTISSA_BITS[name_of(dtype)]
+    bits = blocks
+    if dtype.itemsize == 8:
+        bits = blocks[:, 0::2].astype(np.uint64) << 32 | blocks[:, 1::2].astype(np.uint64)
+    mantissas = (bits & (1 << digits) - 1).astype(f"i{bits.dtype.itemsize}")  # Signed ones convert faster.
+    return (mantissas.astype(f"f{bits.dtype.itemsize}") * 2.0**-digits).astype(dtype, copy=False)
 
 
 def normal(blocks: Tensor, dtype: DType) -> Tensor:
@@ -136,11 +127,10 @@ def normal(blocks: Tensor, dtype: DType) -> Tensor:
     real = np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
     draws = uniform(blocks, real)
     # NumPy's own float32 log, sin and cos are rougher than the C library's, which TensorFlow calls.
-    log = np.log(np.maximum(draws[:, 0::2], 1e-7), dtype=np.float64).astype(real)
-    turn = np.exp(1j * (2 * math.pi * draws[:, 1::2].astype(np.float64)).astype(real))
+    log = np.log(np.maximum(draws[:, 0::2], 1e-7).astype(np.float64)).astype(real)
+    angle = (2 * math.pi * draws[:, 1::2].astype(np.float64)).astype(real).astype(np.float64)
     radius = np.sqrt(-2 * log)
-    draws[:, 0::2], draws[:, 1::2] = turn.imag * radius, turn.real * radius
-    return draws
+    return np.stack([wave(angle).astype(real) * radius for wave in (np.sin, np.cos)], 2).reshape(draws.shape)
 
 
 def truncated_normal(stream: Stream, groups: Tensor, dtype: DType) -> Tensor:

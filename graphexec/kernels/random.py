@@ -14,14 +14,15 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import Effect
 from graphexec.framework.handles import ResourceHandle
-from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
-from graphexec.framework.primitives import Tensor
+from graphexec.framework.op_kernel import NodeContext, OpKernelContext
+from graphexec.framework.primitives import Tensor, static
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import rejection, samplers
 from graphexec.kernels.philox import BLOCKS_PER_SAMPLE, Seeded, Stream
 from graphexec.kernels.rules import check_rank
-from graphexec.kernels.variables import updating
+from graphexec.kernels.staged import Stage, StagedKernel
+from graphexec.kernels.variables import variable_of
 
 Sampler: TypeAlias = Callable[..., Tensor]
 
@@ -69,32 +70,37 @@ FROM_GENERATOR: dict[str, Sampler] = {
     "StatefulRandomBinomial": rejection.binomial,
 }
 
-stateless = partial(kernel, traceable=False)
+# These reject nothing, so they are the same arithmetic whatever is drawn.
+_TRACEABLE = (samplers.uniform, samplers.normal)
+_UINT64 = np.dtype(np.uint64)
 
 
 @kernel(*FROM_NODE, effect=Effect.WRITES)
-class FromNode(OpKernel):
+class FromNode(StagedKernel):
     def __init__(self, ctx: NodeContext) -> None:
-        seeded = Seeded(ctx.attrs.get("seed", 0), ctx.attrs.get("seed2", 0))
-        self._sample = partial(FROM_NODE[ctx.op.name], seeded.reserve, ctx.output_types[0])
+        self._seeded = Seeded(ctx.attrs.get("seed", 0), ctx.attrs.get("seed2", 0))
+        self._sampler, [self._dtype] = FROM_NODE[ctx.op.name], ctx.output_types
+        if self._sampler in _TRACEABLE:
+            self.stages = (
+                Stage(self._reserve, [_UINT64] * len(Stream._fields), Effect.WRITES),
+                Stage(self._draw, ctx.output_types, Effect.PURE),
+            )
 
     def compute(self, ctx: OpKernelContext) -> None:
-        ctx.set_output(0, self._sample(*ctx.inputs))
+        ctx.set_output(0, self._sampler(self._seeded.reserve, self._dtype, *ctx.inputs))
+
+    def _reserve(self, shape: Tensor) -> Stream:
+        return samplers.start(self._seeded.reserve, samplers.checked_shape(shape, self._dtype))[0]
+
+    def _draw(self, shape: Tensor, *stream: Tensor) -> list[Tensor]:
+        return [self._sampler(lambda _: Stream(*stream), self._dtype, shape)]
 
 
-@stateless(*FROM_SEED)
 def from_seed(shape: Tensor, seed: Tensor, *parameters: Tensor, ctx: NodeContext) -> Tensor:
     stream = _scrambled(seed)
     return FROM_SEED[ctx.op.name](lambda _: stream, ctx.output_types[0], shape, *parameters)
 
 
-@stateless("StatelessMultinomial")
-def stateless_multinomial(logits: Tensor, num_samples: Tensor, seed: Tensor, *, ctx: NodeContext) -> Tensor:
-    stream = _scrambled(seed)
-    return samplers.multinomial(lambda _: stream, ctx.output_types[0], logits, num_samples)
-
-
-@stateless(*FROM_KEY)
 def from_key(
     shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, *parameters: Tensor, ctx: NodeContext
 ) -> Tensor:
@@ -103,22 +109,33 @@ def from_key(
         raise InvalidArgumentError(
             f"key and counter must be vectors of 1 and 2, but are {describe(key)} and {describe(counter)}"
         )
-    stream = Stream.of(*key.tolist(), *counter[:2].tolist())
+    stream = Stream(key[0], counter[0], counter[1])
     return FROM_KEY[ctx.op.name](lambda _: stream, ctx.output_types[0], shape, *parameters)
 
 
-@stateless("StatelessRandomGetKeyCounter")
-def key_and_counter(seed: Tensor) -> tuple[Tensor, Tensor]:
+for _samplers, _source in (FROM_SEED, from_seed), (FROM_KEY, from_key):
+    for _op, _sampler in _samplers.items():
+        kernel(_op, traceable=_sampler in _TRACEABLE)(_source)
+
+
+@kernel("StatelessMultinomial", traceable=False)
+def stateless_multinomial(logits: Tensor, num_samples: Tensor, seed: Tensor, *, ctx: NodeContext) -> Tensor:
     stream = _scrambled(seed)
-    return np.array([stream.key], np.uint64), np.array(stream.halves, np.uint64)
+    return samplers.multinomial(lambda _: stream, ctx.output_types[0], logits, num_samples)
 
 
-@stateless("StatelessRandomGetAlg")
+@kernel("StatelessRandomGetKeyCounter")
+def key_and_counter(seed: Tensor) -> tuple[Tensor, Tensor]:
+    key, low, high = (field[None] for field in _scrambled(seed))
+    return key, np.concatenate([low, high])
+
+
+@kernel("StatelessRandomGetAlg")
 def default_algorithm() -> Tensor:
     return np.int32(PHILOX)
 
 
-@stateless("StatelessRandomGetKeyCounterAlg")
+@kernel("StatelessRandomGetKeyCounterAlg")
 def key_counter_and_algorithm(seed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return *key_and_counter(seed), default_algorithm()
 
@@ -138,29 +155,30 @@ def read_and_skip(generator: ResourceHandle, algorithm: Tensor, delta: Tensor) -
 
 def _advance(generator: ResourceHandle, blocks: int) -> Stream:
     """Reserve blocks from a tf.random.Generator, whose variable starts with a counter and a key."""
-    with updating(generator, dtype=np.dtype(np.int64)) as [variable]:
+    variable = variable_of(generator, np.dtype(np.int64))
+    with variable.lock:
         state = variable.read()
         if state.ndim != 1 or len(state) < 3:
             raise InvalidArgumentError(f"the state must be a vector of 3 or more, but is {describe(state)}")
-        low, high, key = state[:3].tolist()
-        stream = Stream.of(key, low, high)
+        low, high, key = state[:3].astype(_UINT64)
+        stream = Stream(key, low, high)
         variable.assign(np.concatenate([_as_state(stream.skip(blocks)), state[3:]]), copy=False)
     return stream
 
 
 def _as_state(stream: Stream) -> Tensor:
-    return np.array([*stream.halves, stream.key], np.uint64).astype(np.int64)
+    return np.array([stream.low, stream.high, stream.key]).astype(np.int64)
 
 
 def _scrambled(seed: Tensor) -> Stream:
     if seed.shape != (2,) or seed.dtype.kind != "i":
         raise InvalidArgumentError(f"seed must be two signed integers, but is {describe(seed)}")
-    return Stream.scrambled(*seed.tolist())
+    return Stream.scrambled(seed)
 
 
 def _check_algorithm(algorithm: Tensor) -> None:
     check_rank(algorithm, 0, "the algorithm")
-    if algorithm == THREEFRY:
+    if (number := static(algorithm)) == THREEFRY:
         raise UnimplementedError("ThreeFry runs only under XLA; use the Philox algorithm")
-    if algorithm not in (PHILOX, AUTOMATIC):
-        raise InvalidArgumentError(f"the algorithm must be 1 (Philox) or 3 (automatic), but is {algorithm}")
+    if number not in (PHILOX, AUTOMATIC):
+        raise InvalidArgumentError(f"the algorithm must be 1 (Philox) or 3 (automatic), but is {number}")

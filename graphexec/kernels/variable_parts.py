@@ -13,11 +13,12 @@ from graphexec.framework.indexing import Combine
 from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
+from graphexec.framework.variable import Variable
 from graphexec.graph.dtypes import DType, describe, is_opaque
 from graphexec.kernels.elementwise import divide
 from graphexec.kernels.scatter import gather_nd, scatter, scatter_nd
 from graphexec.kernels.slicing import gather, subscript
-from graphexec.kernels.variables import Variable, variable_of
+from graphexec.kernels.variables import variable_of
 
 _COMBINERS: dict[str, Combine] = {
     "Update": None,

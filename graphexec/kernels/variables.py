@@ -12,6 +12,7 @@ changes variables takes either, and is atomic, if it is written like this:
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -27,8 +28,7 @@ from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Tensor, zeros
 from graphexec.framework.registry import kernel
 from graphexec.framework.resources import Resource
-from graphexec.framework.variable import RefVariable, uninitialized
-from graphexec.framework.variable import Variable as Variable
+from graphexec.framework.variable import RefVariable, Variable, is_plain, uninitialized
 from graphexec.graph import dtypes, shapes
 from graphexec.graph.dtypes import DType, describe
 from graphexec.graph.shapes import PartialShape
@@ -150,20 +150,39 @@ def disable_copy_on_read(handle: ResourceHandle) -> None:
     read_variable(handle)
 
 
+def _references_to_a_local() -> int:
+    """Count the references that a function finds to its argument, if only its caller's local holds that."""
+
+    def callee(value: object) -> int:
+        return sys.getrefcount(value)
+
+    local = object()
+    return callee(local)
+
+
+# An input with no more references than this was made by the step. A feed is also held by whoever gave it.
+_STEP_ALONE = _references_to_a_local()
+
+
 @kernel("AssignVariableOp", effect=Effect.WRITES)
 def assign_variable(handle: ResourceHandle, value: Tensor, *, dtype: DType, validate_shape: bool) -> None:
+    is_shared = sys.getrefcount(value) > _STEP_ALONE
     variable = handles.lookup_or_create(Variable, handle, lambda: Variable(handle.name, dtype))
-    assign(variable_of(variable, dtype), value, validate_shape=validate_shape)
+    _assign(variable_of(variable, dtype), value, validate_shape, is_shared)
 
 
 @kernel("Assign", effect=Effect.WRITES)
 def assign(variable: Variable, value: Tensor, *, validate_shape: bool) -> Variable:
+    is_shared = sys.getrefcount(value) > _STEP_ALONE
+    return _assign(variable, value, validate_shape, is_shared)
+
+
+def _assign(variable: Variable, value: Tensor, validate_shape: bool, is_shared: bool) -> Variable:
     with variable.lock:
         if validate_shape and not dtypes.is_opaque(variable.dtype):
-            _check_shape(
-                variable, variable.read().shape if variable.is_initialized else variable.declared_shape, value
-            )
-        variable.assign(value)
+            old = variable.value
+            _check_shape(variable, variable.declared_shape if old is None else old.shape, value)
+        variable.assign(value, copy=is_shared or not is_plain(value))
     return variable
 
 
@@ -188,7 +207,7 @@ def _accumulate(ufunc: np.ufunc, variable: Variable, value: Tensor) -> Variable:
 
 
 def _check_shape(variable: Variable, shape: PartialShape, value: Tensor) -> None:
-    if not shapes.compatible(shape, value.shape):
+    if shape != value.shape and not shapes.compatible(shape, value.shape):
         raise InvalidArgumentError(
             f"the variable {variable.name!r} has the shape {shapes.describe(shape)}, "
             f"but the value is {describe(value)}"
@@ -197,7 +216,8 @@ def _check_shape(variable: Variable, shape: PartialShape, value: Tensor) -> None
 
 @kernel("CountUpTo", "ResourceCountUpTo", effect=Effect.WRITES)
 def count_up_to(source: Any, *, limit: int, ctx: NodeContext) -> Tensor:
-    with updating(source, dtype=ctx.attr("T")) as [variable]:
+    variable = variable_of(source, ctx.attr("T"))
+    with variable.lock:
         count = variable.read()
         check_rank(count, 0, f"the variable {variable.name!r}")
         if count >= limit:
