@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
-from typing import TypeAlias, TypeVar
-
-import networkx as nx
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from graphexec.compiler.program import Program
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Key = TypeVar("Key", bound=Hashable)
 # Which part must finish before which.
@@ -114,6 +115,8 @@ def _scheduled(
     program: Program, earlier: _Neighbours, keys: Sequence[Hashable]
 ) -> tuple[list[Program], Dependencies]:
     """Return a program for each key, and which must finish before which."""
+    import networkx as nx
+
     groups = _grouped(program, keys)
     numbers = {key: number for number, key in enumerate(groups)}
     homes = [numbers[key] for key in keys]

@@ -90,11 +90,12 @@ class _Writer:
         self.names: dict[Output, str] = {}
         self.references: dict[int, str] = {}
         self.lines: list[str] = []
-        self.by_line: dict[int, tuple[Operation, list[str]]] = {}
+        self.by_line: dict[int, Operation] = {}
+        self.inputs_by_line: dict[int, tuple[str, ...]] = {}
         self.namespace: dict[str, Any] = {
             "current_lane": current_lane,
             "CancelledError": asyncio.CancelledError,
-            "blamed": _blamer(self.by_line, blame),
+            "blamed": _blamer(self.by_line, self.inputs_by_line, blame),
         }
         self.last_reader = {
             tensor: operation for operation in program.operations for tensor in operation.inputs
@@ -128,7 +129,7 @@ class _Writer:
         if finished := self.finished_by(operation):
             line += f"; del {', '.join(finished)}"
         self.lines.append(f"        {line}  # {operation.name!a}")
-        self.by_line[len(self.lines)] = operation, inputs
+        self.by_line[len(self.lines)], self.inputs_by_line[len(self.lines)] = operation, tuple(inputs)
 
     def finished_by(self, operation: Operation) -> list[str]:
         """Name the values that nothing reads after this operation, so that their memory can go."""
@@ -162,14 +163,15 @@ def _grouped(names: list[str], layout: Layout) -> list[str]:
     return [f"[{', '.join(names[at])}]" if isinstance(at, slice) else names[at] for at in layout]
 
 
-def _blamer(by_line: dict[int, tuple[Operation, list[str]]], blame: Blame) -> Callable[[Any], BaseException]:
+def _blamer(
+    operations: dict[int, Operation], inputs: dict[int, tuple[str, ...]], blame: Blame
+) -> Callable[[Any], BaseException]:
     def blamed(error: BaseException) -> BaseException:
         line = error.__traceback__.tb_lineno if error.__traceback__ else 0
-        if line not in by_line or not by_line[line][0].name:
+        if line not in operations or not operations[line].name:
             return error  # From polling, or from a part that has named its own node.
-        operation, inputs = by_line[line]
         frame = sys._getframe(1)
         values = frame.f_globals | dict(frame.f_locals)
-        return blame(operation, error, [values[name] for name in inputs])
+        return blame(operations[line], error, [values[name] for name in inputs[line]])
 
     return blamed

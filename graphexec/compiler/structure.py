@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from graphexec.compiler.nesting import (
@@ -28,7 +27,7 @@ from graphexec.compiler.nesting import (
 )
 from graphexec.compiler.scopes import MAX_DEPTH, Choice, IrregularError, Loop, Scope, Scopes, expect
 from graphexec.errors import InvalidArgumentError
-from graphexec.graph import dtypes
+from graphexec.graph import dag, dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.node import Node, Output
 
@@ -112,15 +111,7 @@ class _Builder:
         """Conditionals that share only a predicate stay apart, since one may need what the other gives."""
         branches = [self.contents(scope, depth) for scope in choice.branches]
         sides = {node.name: side for side, nodes in enumerate(branches) for node in nodes}
-        members = {node.name: node for node in (*branches[0], *branches[1], *choice.merges)}
-        links: nx.Graph[str] = nx.Graph()
-        links.add_nodes_from(members)
-        links.add_edges_from(
-            (name, other) for name, node in members.items() for other in node.predecessors if other in sides
-        )
-        order = {name: at for at, name in enumerate(members)}
-        for component in nx.connected_components(links):
-            nodes = [members[name] for name in sorted(component, key=order.__getitem__)]
+        for nodes in dag.connected([*branches[0], *branches[1], *choice.merges], through=sides):
             merges = {node: choice.merges[node] for node in nodes if node in choice.merges}
             halves = [[node for node in nodes if sides.get(node.name) == side] for side in (0, 1)]
             yield from self._if(f"{nodes[-1].name} (if)", predicate, halves, merges)

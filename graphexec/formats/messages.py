@@ -15,7 +15,7 @@ from graphexec.graph import proto
 
 KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
 # The text format spells out a packed message under its type's URL, which our schemas do not answer to.
-_PACKED = re.compile(r"(?<![^\s{<])\[type\.googleapis\.com/[\w.]*\.(\w+)\](?=\s*:?\s*[{<])")
+_PACKED = re.compile(r"\[(?<![^\s{<]\[)type\.googleapis\.com/[\w.]*\.(\w+)\](?=\s*:?\s*[{<])")
 
 
 def parse(content: bytes, origin: str, name: str = "") -> proto.Message:
@@ -55,11 +55,11 @@ def _holds_a_graph(message: proto.Message) -> bool:
 
 def _parse_text(content: bytes) -> proto.Message:
     text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    text = _PACKED.sub(r"\1", text)
-    first_field = text_format.Tokenizer(io.StringIO(text)).token
+    lines = _PACKED.sub(r"\1", text).split("\n")
+    first_field = text_format.Tokenizer(lines).token
     kinds = (getattr(proto, kind) for kind in KINDS)
     kind = next((kind for kind in kinds if first_field in kind.DESCRIPTOR.fields_by_name), proto.GraphDef)
-    return text_format.Parse(text, kind(), allow_unknown_field=True, allow_unknown_extension=True)
+    return text_format.ParseLines(lines, kind(), allow_unknown_field=True, allow_unknown_extension=True)
 
 
 def _complaint(error: text_format.ParseError) -> str:

@@ -39,29 +39,23 @@ def with_saver(graph: Graph) -> tuple[Graph, Saver]:
 
 
 def _saver_nodes(graph: Graph) -> Iterator[Node]:
-    keys: list[str] = []
-    types: list[DType] = []
-    values: list[Output] = []
-    writes: list[str] = []
-    for node in _holders(graph):
-        parts = _parts(node)
-        restored = (Output("_saver/tensors", len(keys) + port) for port in range(len(parts)))
-        read_op, read_attrs, write_op, write_attrs = _accessors(node)
-        yield (read := Node(f"_saver/read/{node.name}", read_op, (Output(node.name),), read_attrs))
-        yield (
-            write := Node(f"_saver/write/{node.name}", write_op, (Output(node.name), *restored), write_attrs)
-        )
-        keys += [node.name + suffix for suffix in parts]
-        types += parts.values()
-        values += [Output(read.name, port) for port in range(len(parts))]
-        writes.append(write.name)
+    holders = {node: _parts(node) for node in _holders(graph)}
+    keys = [node.name + suffix for node, parts in holders.items() for suffix in parts]
+    types = {"dtypes": tuple(dtype for parts in holders.values() for dtype in parts.values())}
     yield Node(_OURS.filename, "Placeholder", attrs={"dtype": dtypes.STRING})
     yield string_constant("_saver/names", keys)
     yield string_constant("_saver/slices", [""] * len(keys))
     where = tuple(map(Output, (_OURS.filename, "_saver/names", "_saver/slices")))
-    yield Node(_OURS.save, "SaveV2", (*where, *values), {"dtypes": tuple(types)})
-    yield Node("_saver/tensors", "RestoreV2", where, {"dtypes": tuple(types)})
-    yield Node(_OURS.restore, "NoOp", control_inputs=tuple(writes))
+    yield Node("_saver/tensors", "RestoreV2", where, types)
+    values: list[Output] = []
+    for node, parts in holders.items():
+        read_op, read_attrs, write_op, write_attrs = _accessors(node)
+        restored = [Output("_saver/tensors", len(values) + port) for port in range(len(parts))]
+        yield Node(f"_saver/write/{node.name}", write_op, (Output(node.name), *restored), write_attrs)
+        yield (read := Node(f"_saver/read/{node.name}", read_op, (Output(node.name),), read_attrs))
+        values += [Output(read.name, port) for port in range(len(parts))]
+    yield Node(_OURS.save, "SaveV2", (*where, *values), types)
+    yield Node(_OURS.restore, "NoOp", control_inputs=tuple(f"_saver/write/{node.name}" for node in holders))
 
 
 def _holders(graph: Graph) -> list[Node]:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
-
-import networkx as nx
+from typing import TYPE_CHECKING, TypeAlias
 
 from graphexec.errors import InvalidArgumentError, did_you_mean
 from graphexec.graph.node import Node, Output
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Dag: TypeAlias = "nx.DiGraph[str]"
 Edge: TypeAlias = tuple[str, str]
@@ -23,6 +24,8 @@ NEXT_ITERATION = ("NextIteration", "RefNextIteration")
 
 def build(nodes: Iterable[Node]) -> Dag:
     """Join nodes into a DAG, refusing a duplicate name or an input that names no node."""
+    import networkx as nx  # Slow to import.
+
     nodes = list(nodes)
     by_name = {node.name: node for node in nodes}
     if len(by_name) < len(nodes):
@@ -59,6 +62,8 @@ def is_ordered(nodes: Sequence[Node]) -> bool:
 
 def ordered(dag: Dag) -> list[Node]:
     """Return the nodes, each after its inputs and otherwise as listed. Refuses a cycle."""
+    import networkx as nx
+
     position = {name: index for index, name in enumerate(dag)}
     try:
         names = nx.lexicographical_topological_sort(dag, key=position.__getitem__)
@@ -68,6 +73,17 @@ def ordered(dag: Dag) -> list[Node]:
         raise InvalidArgumentError(
             f"the graph has a cycle: {' -> '.join(map(repr, cycle + cycle[:1]))}"
         ) from None
+
+
+def connected(nodes: Sequence[Node], through: Container[str]) -> Iterator[list[Node]]:
+    """Yield the groups that are joined by the edges out of some of the nodes, each in the order given."""
+    import networkx as nx
+
+    position = {node.name: at for at, node in enumerate(nodes)}
+    links: nx.Graph[int] = nx.empty_graph(len(nodes))
+    for at, node in enumerate(nodes):
+        links.add_edges_from((at, position[name]) for name in node.predecessors if name in through)
+    return ([nodes[at] for at in sorted(group)] for group in nx.connected_components(links))
 
 
 def needed_by(nodes: Mapping[str, Node], names: Iterable[str], fed: Container[Output] = ()) -> set[str]:

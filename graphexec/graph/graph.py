@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from graphexec.errors import NotFoundError, UnimplementedError, did_you_mean
@@ -147,7 +148,8 @@ class Graph(Displayed):
     @classmethod
     def from_proto(cls, message: proto.Message) -> Graph:
         """Read a GraphDef, which the graph then owns."""
-        nodes = [Node.from_proto(node) for node in message.node]
+        parse = cache(Output.parse)  # All the readers of a tensor share its name.
+        nodes = [Node.from_proto(node, parse) for node in message.node]
         message.ClearField("node")  # The nodes live on, detached, with no copy made.
         return cls(nodes, message)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -66,9 +66,9 @@ class Node(Displayed):
             error.callers.append(f"{self.op} {self.name!r}")
 
     @classmethod
-    def from_proto(cls, message: proto.Message) -> Node:
+    def from_proto(cls, message: proto.Message, parse: Callable[[str], Output] = Output.parse) -> Node:
         inputs, control_inputs = split_inputs(message)
-        tensors = tuple(map(Output.parse, inputs))
+        tensors = tuple(map(parse, inputs))
         return cls(message.name, message.op, tensors, Attrs(message), control_inputs, message.device, message)
 
     def to_proto(self) -> proto.Message:
