@@ -147,6 +147,16 @@ COSTLY = {
         pad_width=-1,
         preserve_short_sequences=False,
     ),
+    "short rows": op.StringNGrams(
+        strings(["a"]),
+        [0, 1],
+        separator="",
+        ngram_widths=[1 << 22],
+        left_pad="",
+        right_pad="",
+        pad_width=1 << 20,
+        preserve_short_sequences=True,
+    ),
     "crosses": op.SparseCrossV2([], [], [], [strings([["a"] * 100])] * 5, ""),
     "ranges": op.RaggedRange(np.int32(0), 1 << 30, 1),
 }

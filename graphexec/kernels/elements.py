@@ -65,7 +65,7 @@ def check_text_size(length: int) -> None:
 
 
 def sparse_rows(values: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """Return rows as the indices, values and smallest shape of a sparse matrix."""
+    """As `as_sparse`, which for a few values takes several times as long as this loop."""
     if not 0 < len(lengths) + len(values) <= _FEW_VALUES:
         return as_sparse(values, np.array(lengths, INT64))
     indices: list[int] = []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import chain, repeat
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
 from graphexec.graph.attrs import as_bytes
@@ -72,32 +74,43 @@ def string_ngrams(
         return data, splits
     glue, left, right = as_bytes(separator), as_bytes(left_pad), as_bytes(right_pad)
     forms = [(width, width - 1 if pad_width < 0 else min(pad_width, width - 1)) for width in ngram_widths]
-    tokens, longest, text = data.tolist(), max(lengths), text_size(data)
-
-    def size_of_rows(margin: int) -> int:
-        pads = len(lengths) * margin
-        places = (len(tokens) + 2 * pads) * (STRING.itemsize + len(glue))
-        return text + pads * len(left + right) + places
-
-    # A token is in no more n-grams than their width, nor than its row has.
-    check_text_size(sum([size_of_rows(m) * min(w, max(longest + 2 * m - w + 1, 0)) for w, m in forms]))
+    # A row that is kept for being short is no larger than its padded self, which is counted for any width.
+    _check_ngram_size(data, lengths, forms or [(1, max(pad_width, 0))], len(glue), len(left + right))
+    tokens, ends, start = data.tolist(), [0], 0
     grams: list[bytes] = []
-    ends, start = [0], 0
-    for length in polled(lengths):
+    for length in lengths:
         row = tokens[start : (start := start + length)]
         for width, margin in forms:
-            if width == 1:
-                grams += row
-            elif (count := length + 2 * margin - width + 1) > 0:
-                padded = [left] * margin + row + [right] * margin if margin else row
-                shifted = [padded[shift : shift + count] for shift in range(1, width)]
-                grams += map(glue.join, zip(polled(padded), *shifted, strict=False))
+            poll()
+            padded = [left] * margin + row + [right] * margin if margin else row
+            grams += _runs(padded, width, glue)
         if preserve_short_sequences and row and len(grams) == ends[-1]:
             if pad_width < 0:
                 raise InvalidArgumentError(
                     f"pad_width must not be negative to keep short rows, but is {pad_width}"
                 )
-            check_text_size(size_of_rows(pad_width))
             grams.append(glue.join([left] * pad_width + row + [right] * pad_width))
         ends.append(len(grams))
     return np.fromiter(grams, object, len(grams)), np.array(ends, splits.dtype)
+
+
+def _runs(tokens: list[bytes], width: int, glue: bytes) -> Iterable[bytes]:
+    """Join every `width` tokens that stand together."""
+    if width == 1:
+        return tokens
+    if (count := len(tokens) - width + 1) < 1:
+        return ()
+    shifted = [tokens[shift : shift + count] for shift in range(1, width)]
+    return map(glue.join, zip(polled(tokens), *shifted, strict=False))
+
+
+def _check_ngram_size(
+    data: Tensor, lengths: list[int], forms: list[tuple[int, int]], glue: int, pads: int
+) -> None:
+    """`forms` are widths and margins. A token is in at most as many n-grams as the width, or its row has."""
+    text, longest, total = text_size(data), max(lengths), 0
+    for width, margin in forms:
+        margins = len(lengths) * margin
+        size = text + margins * pads + (len(data) + 2 * margins) * (STRING.itemsize + glue)
+        total += size * min(width, max(longest + 2 * margin - width + 1, 1))
+    check_text_size(total)

@@ -33,6 +33,17 @@ def ragged_cross(order, hashed):
 
 
 CASES = [
+    op.SparseCross(
+        [],
+        [],
+        [],
+        [strings([["a"], ["bc"], [""]]), np.int64([[1], [-2], [3]])],
+        hashed_output=True,
+        num_buckets=1000,
+        hash_key=-7,
+        out_type="int64",
+        internal_type="int64",
+    ),
     *(cross(parts, DENSE, hashed) for parts in ([WORDS, NUMBERS], []) for hashed in (False, True)),
     cross([WORDS, NUMBERS], [], True, 100),
     cross([WORDS], [numbers(2, 1)], True),
