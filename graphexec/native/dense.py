@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -17,21 +18,59 @@ from graphexec.framework.primitives import Padding, Tensor, UntraceableError, is
 from graphexec.limits import check_size
 from graphexec.native import winograd
 from graphexec.native.products import tile_for
-from graphexec.native.sizes import same, usual
+from graphexec.native.sizes import most, same, usual
 from graphexec.native.tracer import Tracer, broadcast_to, recorder
+from graphexec.native.values import Value
 
 # With fewer rows than this, copying b into panels costs more than it saves.
 _WORTH_PACKING = 16
+_HOISTED_BYTES = 16 << 20
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype != b.dtype or min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
         raise UntraceableError("machine code multiplies only matrices of one type")
     if b.ndim == 2:
-        return product(a, b, 0, 1)
+        return _ahead_of_loop(a, b) if _gains_from_hoisting(a, b) else product(a, b, 0, 1)
     batch = primitives.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a = broadcast_to(a, batch + a.shape[-2:])
     return product(a, b.reshape((1,) * (a.ndim - b.ndim) + b.shape), len(batch), 1)
+
+
+def _gains_from_hoisting(a: Tensor, b: Tensor) -> bool:
+    """A few rows of a sequence for each turn of a loop leave a product waiting for its weights to load."""
+    if not (isinstance(a, Tracer) and is_static(b)) or usual(math.prod(a.shape[:-1])) >= _WORTH_PACKING:
+        return False
+    steps = [step.args[0].shape[0] for piece in _pieces(a.value) if (step := _step_of_sequence(piece))]
+    return bool(steps) and most(sum(steps) * math.prod(a.shape[:-1])) * b[0].nbytes <= _HOISTED_BYTES
+
+
+def _pieces(a: Value) -> tuple[Value, ...]:
+    return a.args if a.op == "concat" and a.params == len(a.shape) - 1 else (a,)
+
+
+def _step_of_sequence(a: Value) -> Value | None:
+    """Return the `take` of a loop's counter, from something outside that loop, that this is or reshapes."""
+    step = a.args[0] if a.op == "reshape" else a
+    if step.op != "take" or step.params != 0:
+        return None
+    sequence, index = step.args
+    is_outside = sequence.op != "constant" and sequence.block in list(index.block.outwards())[1:]
+    return step if is_outside and index.op == "carried" and not index.shape else None
+
+
+def _ahead_of_loop(a: Tracer, b: Tensor) -> Tensor:
+    """Multiply the whole sequence at once, which is done outside the loop, and take each turn's row."""
+    terms, start = [], 0
+    for piece in _pieces(a.value):
+        weights, start = b[start : start + piece.shape[-1]], start + piece.shape[-1]
+        if step := _step_of_sequence(piece):
+            sequence, index = map(Tracer, step.args)
+            every = product(sequence.reshape(sequence.shape[0], *piece.shape), weights, 0, 1)
+            terms.append(primitives.take(every, index))
+        else:
+            terms.append(product(Tracer(piece), weights, 0, 1))
+    return reduce(np.add, terms)
 
 
 def conv(

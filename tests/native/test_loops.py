@@ -4,7 +4,7 @@ import pytest
 import graphexec as gx
 from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import UntraceableError, branch, loop, take
-from tests.native.compiling import check, compiled, normal
+from tests.native.compiling import check, compiled, normal, traced
 
 
 def repeat(turns, body, *state):
@@ -88,3 +88,16 @@ def test_a_loop_that_lengthens_a_list_is_compiled_whole(g, first_length, pushes)
         the_step = step.explain().partition("\nFunction ")[0]
         assert the_step.count("Compiled for") == 2
         assert "stays on NumPy" not in the_step
+
+
+def test_a_recurrent_cell_multiplies_its_inputs_before_the_loop():
+    weights = normal(7 + 20, 20) / 4
+
+    def recurrent(x, h):
+        return repeat(len(x), lambda i, h: [np.tanh(np.concatenate([take(x, i), h], 1) @ weights)], h)
+
+    inputs = normal(9, 2, 7), normal(2, 20)
+    check(recurrent, *inputs)
+    assert [each.shape for each in traced(recurrent, inputs).trace.root.values if each.op == "product"][
+        -1
+    ] == (9, 2, 20)
