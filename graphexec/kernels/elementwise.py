@@ -82,7 +82,9 @@ for _op, _binary in BINARY.items():
 @kernel("Add")
 @broadcasting
 def add(x: Tensor, y: Tensor) -> Tensor:
-    return join_columns(b"", list(np.broadcast_arrays(x, y))) if x.dtype == STRING else x + y
+    if x.dtype != STRING:
+        return x + y
+    return join_columns(b"", list(np.broadcast_arrays(x, y)) if x.ndim and y.ndim else [x, y])
 
 
 @kernel("AddN", "AccumulateNV2")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,6 @@ _ZERO = np.zeros(1, INT64)
 
 def lengths_of(rows: Sequence[Any]) -> Tensor:
     return np.fromiter(map(len, rows), INT64, len(rows))
-
-
-def flatten(rows: Sequence[Sequence[bytes]]) -> tuple[Tensor, Tensor]:
-    """Return lists of strings as one vector, and the length of each."""
-    lengths = lengths_of(rows)
-    return np.fromiter(chain.from_iterable(rows), object, lengths.sum()), lengths
 
 
 def cut(values: Any, splits: Tensor) -> Iterator[Any]:
