@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.runtime import session as sessions
+from graphexec.runtime import engine
 from tests.probes import custom
 
 
@@ -62,7 +62,7 @@ async def test_sessions_leave_nothing(g):
 
 
 async def test_plans_that_are_dropped_leave_nothing(g, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_CACHED_PLANS", 4)
+    monkeypatch.setattr(engine, "MAX_CACHED_PLANS", 4)
     y = tf1_branch(g, g.placeholder("x"))
 
     async def work(turn):

@@ -77,7 +77,7 @@ class Freezer:
     def evaluate(self, nodes: Sequence[Node]) -> Any:
         """Return the last node's output, in the session."""
         graph = self.session.graph.with_nodes(nodes)
-        return self.session._new_call(graph, (), [nodes[-1].name], (), tuple).run_sync([])[0]
+        return self.session.engine.new_call(graph, (), [nodes[-1].name], ()).run_sync([])[0]
 
     def state_of(self, node: Node, function: Function) -> _State:
         nodes = [replace(node, control_inputs=())]

@@ -6,30 +6,25 @@ nothing. Unlike a stream's reader, a listener is called in place, once the node'
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphexec.compiler.binding import Binder
 from graphexec.compiler.nesting import Nested
-from graphexec.compiler.passes import compile_function
 from graphexec.compiler.program import Program
-from graphexec.compiler.python_calls import bind_python_calls
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework import current
 from graphexec.framework.operation import Operation
-from graphexec.graph.function import Function
 from graphexec.graph.node import Output
 from graphexec.runtime.call import Call, Runnable
-from graphexec.runtime.events import Frame, Watch
+from graphexec.runtime.events import Frame
 from graphexec.runtime.lanes import on_worker
-from graphexec.runtime.plan import Plan, Planner
-from graphexec.runtime.session import Fetches, Session
+from graphexec.runtime.plan import Plan
+from graphexec.runtime.session import Fetches, Session, as_feeds
+from graphexec.runtime.turns import counting_turns
 
 
 class Place(NamedTuple):
@@ -88,7 +83,7 @@ class Request(NamedTuple):
                 "expected a Session, a bound step, a signature or a gx.function, "
                 f"but got {type(target).__name__}"
             )
-        return cls(*target._resolve(args, kwargs), target._timeout)
+        return cls(*target.resolve(args, kwargs), target.timeout)
 
     @classmethod
     async def planned(
@@ -107,10 +102,8 @@ class Request(NamedTuple):
         targets: Iterable[str] = (),
         timeout: float | None = None,
     ) -> Request:
-        feeds = {} if feeds is None else feeds
-        if not hasattr(feeds, "values"):
-            raise InvalidArgumentError(f"feeds are a dict from names to values, not {type(feeds).__name__}")
-        return cls(session._call(fetches, feeds, targets), list(feeds.values()), timeout)
+        feeds = as_feeds(feeds)
+        return cls(session.engine.call(fetches, feeds, targets), list(feeds.values()), timeout)
 
 
 _place: ContextVar[Place] = ContextVar("place")
@@ -129,14 +122,13 @@ class Tap:
         self, request: Request, listener: Listener, around: Callable[[Operation], Operation] | None = None
     ) -> None:
         self._request, self._listener, self._around = request, listener, around
-        self._library = request.call.planner.graph.library
         self._lock, self._overhead = threading.Lock(), _Overhead()
         self.start = self.seconds = 0.0
 
     async def run(self) -> Any:
         """Run the step, and return what it returns."""
         call, values, timeout = self._request
-        plan = await on_worker(lambda: _TappedPlanner(call.planner, self._tapped).plan_step(call.step))
+        plan = await on_worker(lambda: call.planner.plan_step(call.step, self._tapped))
         token = _place.set(Place())
         try:
             for spec, value in zip(call.feeds, call.inputs(values), strict=True):
@@ -148,7 +140,6 @@ class Tap:
             _place.reset(token)
 
     def _tapped(self, program: Program) -> Program:
-        program = bind_python_calls(program)
         operations = map(self._reporting, program.operations)
         if self._around and not program.name:
             operations = map(self._around, operations)
@@ -156,8 +147,7 @@ class Tap:
 
     def _reporting(self, bare: Operation) -> Operation:
         def run(*inputs: Any) -> Sequence[Any]:
-            calls: dict[str, int] = {}
-            operation = self._counting(bare, calls) if bare.callees else bare
+            operation, calls = counting_turns(bare, self._inside)
             earlier, start = self._overhead.seconds, time.perf_counter()
             try:
                 outputs = operation.call(inputs)
@@ -168,8 +158,7 @@ class Tap:
             return outputs
 
         async def run_async(*inputs: Any) -> Sequence[Any]:
-            calls: dict[str, int] = {}
-            operation = self._counting(bare, calls) if bare.callees else bare
+            operation, calls = counting_turns(bare, self._inside)
             start = time.perf_counter()
             try:
                 outputs = await operation.call_async(inputs)
@@ -205,82 +194,28 @@ class Tap:
             method(*news)
         self._overhead.seconds += time.perf_counter() - start
 
-    def _counting(self, operation: Operation, calls: dict[str, int]) -> Operation:
-        """Give a control-flow operation functions that count their runs, and say where they are."""
-
-        def counted(value: Any, reference: Any, label: str) -> Any:
-            if isinstance(value, tuple):
-                pairs = enumerate(zip(value, reference, strict=True))
-                return tuple(counted(*pair, f"{label}[{index}]") for index, pair in pairs)
-            calls[label] = 0
-            return _Counted(self, value, self._library.instantiate(reference), operation.name, label, calls)
-
-        keywords = dict(operation.keywords)
-        for name, value in keywords.items():
-            if any(item in operation.callees for item in _plans_in(value)):
-                keywords[name] = counted(value, operation.node.attrs[name], name)
-        return replace(operation, keywords=keywords)
-
-
-def _plans_in(value: Any) -> list[Plan]:
-    return [item for item in (value if isinstance(value, tuple) else [value]) if isinstance(item, Plan)]
-
-
-class _Counted:
-    def __init__(
-        self, tap: Tap, plan: Plan, function: Function, node: str, label: str, calls: dict[str, int]
-    ) -> None:
-        self._tap, self._plan, self._function = tap, plan, function
-        self._node, self._label, self._calls = node, label, calls
-        self._turns = itertools.count()
-        self._outer = _place.get()
-        self._prefix = self._choose_prefix()
-
-    def _choose_prefix(self) -> str:
-        if isinstance(self._function, Nested):  # The nodes of a TF1 loop have their names in the graph.
-            return self._outer.prefix
-        place: Place | None = self._outer
-        while self._plan.recursive and place is not None:  # Every depth of a recursion shares one name.
-            if place.function == self._function.name:
-                return place.prefix
-            place = place.outer
-        return f"{self._outer.prefix}{self._node}/{self._label}/"
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._plan, name)
-
     @contextmanager
-    def _entered(self, inputs: Sequence[Any]) -> Iterator[None]:
-        frame, outer = Frame(self._node, self._label, next(self._turns)), self._outer
-        is_nested = isinstance(self._function, Nested)
-        function = outer.function if is_nested else self._function.name
-        place = Place((*outer.path, frame), self._prefix, function, outer)
-        self._calls[self._label] += 1
-        if not is_nested:
-            for node, value in zip(self._function.arguments, inputs, strict=True):
-                self._tap._tell(self._tap._listener.given, place, Output(node.name), value)
+    def _inside(self, plan: Plan, frame: Frame, inputs: Sequence[Any]) -> Iterator[None]:
+        """Say where the nodes of a called function are, while it runs."""
+        outer = _place.get()
+        path = (*outer.path, frame)
+        if isinstance(plan.function, Nested):  # The nodes of a TF1 loop have their names in the graph.
+            place = Place(path, outer.prefix, outer.function, outer)
+        else:
+            place = Place(path, _prefix(plan, frame, outer), plan.name, outer)
+            for node, value in zip(plan.function.arguments, inputs, strict=True):
+                self._tell(self._listener.given, place, Output(node.name), value)
         token = _place.set(place)
         try:
             yield
         finally:
             _place.reset(token)
 
-    def sync(self, *inputs: Any) -> Sequence[Any]:
-        with self._entered(inputs):
-            return self._plan.sync(*inputs)
 
-    async def __call__(self, *inputs: Any) -> Sequence[Any]:
-        with self._entered(inputs):
-            return await self._plan(*inputs)
-
-
-class _TappedPlanner(Planner):
-    """Shares a session's kernels, and none of its plans. TF1 control flow stays as it is wired."""
-
-    def __init__(self, planner: Planner, tapped: Callable[[Program], Program]) -> None:
-        vars(self).update(vars(planner), _functions={})
-        self._tapped = tapped
-
-    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
-        fuse = self.host.options.fuse
-        return compile_function(function, self.graph.library, binder, self._tapped, fuse, watched=True)
+def _prefix(plan: Plan, frame: Frame, outer: Place) -> str:
+    place: Place | None = outer
+    while plan.recursive and place is not None:  # Every depth of a recursion shares one name.
+        if place.function == plan.name:
+            return place.prefix
+        place = place.outer
+    return f"{outer.prefix}{frame.node}/{frame.function}/"

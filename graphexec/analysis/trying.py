@@ -116,7 +116,7 @@ class _Attempt:
         while True:
             recorder, tap = Recorder(), None
             try:
-                call = self.session._new_call(self.graph, list(self.feeds), (), self._targets(), tuple)
+                call = self.session.engine.new_call(self.graph, list(self.feeds), (), self._targets())
                 tap = Tap(Request(call, list(self.feeds.values()), self.timeout), recorder, self._forgiving)
                 run_blocking(tap.run())
             except DeadlineExceededError as error:
@@ -199,7 +199,9 @@ class _Attempt:
                     constant = Node(f"{node.name}:value", "Const", attrs={"dtype": dtype, "value": value})
                     inputs = Output(node.name), Output(constant.name)
                     assign = Node(f"{node.name}:assign", writer[0], inputs, {writer[1]: dtype})
-                    self.session._run_once(self.graph.with_nodes([node, constant, assign]), {}, [assign.name])
+                    self.session.engine.run_once(
+                        self.graph.with_nodes([node, constant, assign]), {}, [assign.name]
+                    )
             elif node.op.startswith(_FILLERS):
                 with suppress(OpError):
                     self.session.run_sync(targets=[node.name], timeout=self.timeout)

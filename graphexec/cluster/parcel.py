@@ -26,6 +26,7 @@ from graphexec.graph.graph import Graph
 from graphexec.graph.op_table import find_op, format_row, register_op
 from graphexec.graph.weights import Weights
 from graphexec.runtime.call import BoundStep, Runnable
+from graphexec.runtime.engine import Engine
 from graphexec.runtime.plan import Planner
 from graphexec.runtime.saved_function import SavedFunction
 from graphexec.runtime.session import Session
@@ -94,19 +95,20 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         match value:
             case Composed():  # Its function goes as state, since that may refer back to it.
-                state = value._python, value._options, value._timeout
+                state = value._python, value._options, value.timeout
                 return object.__new__, (Composed,), state, None, None, _compose
             case Variable():
                 return _variable, (value.read(), value.dtype, value.name)
+            case Engine():  # It arrives as its session.
+                return _open_session, (value.graph, vars(value.options), _snapshot(value))
             case Session():
-                return _open_session, (value.graph, vars(value._host.options), _snapshot(value))
+                return _itself, (value.engine,)
             case Signature() | SavedFunction():
-                session = value._plan.__self__  # type: ignore[attr-defined]
                 entries = "signatures" if isinstance(value, Signature) else "functions"
-                return _entry, (session, entries, value.name, value._timeout)
+                return _entry, (value.engine, entries, value.name, value.timeout)
             case BoundStep():
-                call = value._call
-                return _bind, (call.planner, Request.of(call.step), call.pack, value._timeout)
+                call = value.call
+                return _bind, (call.planner, Request.of(call.step), call.pack, value.timeout)
             case Planner() if type(value) is Planner and not has_state(value.graph):
                 return _open_session, (value.graph, vars(value.host.options))
             case Planner():
@@ -116,13 +118,14 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _snapshot(session: Session) -> Weights | None:
-    if type(session._planner) is not Planner:
+def _snapshot(engine: Engine) -> Weights | None:
+    if type(engine.planner) is not Planner:
         raise pickle.PicklingError("it calls a pool")
-    if not has_state(session.graph):
-        return None
-    session._run_saver("save", weights := Weights())
-    return weights
+    return engine.snapshot() if has_state(engine.graph) else None
+
+
+def _itself(session: Session) -> Session:
+    return session
 
 
 def _with_threads(options: Any) -> Any:
@@ -132,14 +135,14 @@ def _with_threads(options: Any) -> Any:
 def _open_session(graph: Graph, options: dict[str, Any], state: Weights | None = None) -> Session:
     opened.append(session := Session(graph, **_with_threads(options)))
     if state is not None:
-        session._run_saver("restore", state)
+        session.engine.restore(state)
     return session
 
 
 def _compose(function: Composed[Any], state: tuple[Any, ...]) -> None:
     python, options, timeout = state
     Composed.__init__(function, python, _with_threads(options))
-    function._timeout = timeout
+    function.timeout = timeout
     opened.append(function._session)
 
 
@@ -152,7 +155,7 @@ def _entry(session: Session, entries: str, name: str, timeout: float | None) -> 
 
 
 def _bind(session: Session, request: Request, pack: Any, timeout: float | None) -> BoundStep:
-    return BoundStep(session._new_call(session.graph, *request, pack)).with_options(timeout=timeout)
+    return BoundStep(session.engine.new_call(session.graph, *request, pack)).with_options(timeout=timeout)
 
 
 def _declare(row: str) -> None:

@@ -60,12 +60,12 @@ class Pool(Runnable):
         self.replicas, self._model, self._options = replicas, model, options
         self._actor_options = {"num_cpus": cpus, **(actor_options or {})}
         self._retries, self._retry_python_ops, self._start_timeout = retries, retry_python_ops, start_timeout
-        self._concurrency = max(self._concurrency, _STEPS_PER_CPU * replicas * max(1, int(cpus)))
+        self.concurrency = max(self.concurrency, _STEPS_PER_CPU * replicas * max(1, int(cpus)))
         self._front = Front(model if isinstance(model, Graph) else Graph(), **options)
         self._link: Link | None = None
         self._calls: dict[object, Call] = {}  # of a composed function, by trace
         if isinstance(model, Composed):
-            self.name, self._timeout = model._name, model._timeout
+            self.name, self.timeout = model._name, model.timeout
 
     def __repr__(self) -> str:
         return f"<Pool of {self.replicas} replicas: {self._model!r}>"
@@ -102,7 +102,7 @@ class Pool(Runnable):
     ) -> BoundStep:
         """As `Session.bind`."""
         step = self._session.bind(fetches, feeds, targets=targets)
-        step._concurrency = self._concurrency
+        step.concurrency = self.concurrency
         return step
 
     def explain(self) -> str:
@@ -121,7 +121,7 @@ class Pool(Runnable):
             raise FailedPreconditionError("a pool starts when it is entered: use `async with`, or `with`")
         return self._link
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         if not isinstance(self._model, Composed):
             raise InvalidArgumentError(f"{self!r} cannot be called; use its run, bind or signatures")
         trace, values = self._model._traced(args, kwargs, elsewhere=True)
@@ -131,15 +131,15 @@ class Pool(Runnable):
         return self._calls[trace], values
 
     async def _start(self) -> None:
-        self._front._host.check_open()
+        self._front.engine.host.check_open()
         if self._link is not None:
             raise FailedPreconditionError("the pool has been entered already")
         parcel = await on_worker(lambda: Parcel(self._model, self._options))
         fleet = Fleet(parcel.reference, self.replicas, self._actor_options, self._start_timeout)
         self._link = Link(fleet, parcel.kernels, self._retries, self._retry_python_ops)
-        self._front._planner = RemotePlanner(self._front, self._link)
+        self._front.engine.planner = RemotePlanner(self._front, self._link)
         for signature in self._front.signatures.values():
-            signature._concurrency = self._concurrency
+            signature.concurrency = self.concurrency
         try:
             await fleet.started()
         except BaseException:
@@ -149,7 +149,7 @@ class Pool(Runnable):
 
     async def aclose(self, grace: float = 0.0) -> None:
         """Refuse new steps, give the running ones `grace` seconds, cancel the rest, and end the replicas."""
-        was_open = not self._front._host.closed
+        was_open = not self._front.engine.host.closed
         try:
             await self._front.aclose(grace)
         finally:

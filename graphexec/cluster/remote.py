@@ -22,9 +22,8 @@ from graphexec.framework.registry import KernelDef
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
-from graphexec.runtime.events import Watch
 from graphexec.runtime.lanes import running_step
-from graphexec.runtime.plan import Plan, Planner
+from graphexec.runtime.plan import Observe, Plan, Planner
 from graphexec.runtime.session import Session
 
 
@@ -47,11 +46,11 @@ class Front(Session):
 
 class RemotePlanner(Planner):
     def __init__(self, front: Front, link: Link, request: Callable[[Function], Request] = Request.of) -> None:
-        super().__init__(front.graph, front._host)
+        super().__init__(front.graph, front.engine.host)
         self._link, self._request = link, request
 
-    def plan_step(self, step: Function, watch: Watch | None = None) -> Plan:
-        if watch is not None:
+    def plan_step(self, step: Function, observe: Observe | None = None) -> Plan:
+        if observe is not None:
             raise UnimplementedError("a pool's step cannot be streamed; stream a gx.function that calls it")
         refuse_missing_ops(step, self.graph.library)
         return _RemotePlan(step, self.graph, self._link, self._request(step))

@@ -79,8 +79,7 @@ class Replica:
         """Return the call that gives the step's results as a flat list, planned off the event loop."""
         model = self._model
         if isinstance(model, Session):
-            key = list, request.fetches, request.feeds, request.targets
-            return model._planned(key) or await on_worker(lambda: model._plan(key), polls=False)
+            return await model.engine.call_aside(list(request.fetches), request.feeds, request.targets)
         count = len(values) - len(request.feeds)
         trace, _ = model._traced(values[:count], dict(zip(request.feeds, values[count:], strict=True)))
         call: Call = copy.copy(trace.call or await on_worker(lambda: trace.plan(model._session), polls=False))

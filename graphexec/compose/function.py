@@ -81,9 +81,9 @@ class _Trace:
         self.call: Call | None = None
 
     def plan(self, session: Session) -> Call:
-        with session._planner.lock:
+        with session.engine.planner.lock:
             if self.call is None:
-                self.call = self.new_call(session._planner)
+                self.call = self.new_call(session.engine.planner)
             return self.call
 
     def new_call(self, planner: Planner) -> Call:
@@ -178,19 +178,19 @@ class Composed(Runnable, Displayed, Generic[P]):
                 self._traces[key] = _Trace(self._name, self._python, arguments)
         return self._traces[key], values
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         trace, values = self._traced(args, kwargs)
         return trace.call or trace.plan(self._session), values
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         trace, values = self._traced(args, kwargs)
         call = trace.call or await on_worker(lambda: trace.plan(self._session), polls=False)
-        return await call.run(values, self._timeout)
+        return await call.run(values, self.timeout)
 
     def _trace_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A call node would hold back each result until the slowest was ready."""
         scope = current()
-        if self._timeout is not None:
+        if self.timeout is not None:
             raise mistake("A nested gx.function has no time-out of its own.", "Use gx.op(f, timeout=...).")
         if scope.root.nesting >= _MAX_NESTING:
             raise mistake(
@@ -218,14 +218,14 @@ def _add_call(runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -
         return runnable._trace_in_place(args, kwargs)
     name = getattr(runnable, "name", "step")
     with at_the_users_line(name):
-        call, values = runnable._resolve(args, kwargs)
+        call, values = runnable.resolve(args, kwargs)
         call.check_count(values)
     inputs = [as_tensor(value, feed.dtype) for value, feed in zip(values, call.feeds, strict=True)]
     flat, types = copy.copy(call), call.plan.output_types
     flat.pack = itemgetter(0) if len(types) == 1 else list
 
     async def run(*values: Any) -> Any:
-        return await flat.run(values, runnable._timeout)
+        return await flat.run(values, runnable.timeout)
 
     attrs: dict[str, Any] = {"_reports": True, CALLS: PythonValue(call)}
     return call.pack(python_node(name, run, inputs, types, Effects(must_run=True), **attrs))

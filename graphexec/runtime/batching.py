@@ -43,27 +43,27 @@ class Batched(PlannedOnDemand):
     def __repr__(self) -> str:
         return f"<Batches of up to {self.max_size} rows for {self.signature!r}>"
 
-    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
-        return self.signature._planned(args, kwargs)
+    def resolve_planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+        return self.signature.resolve_planned(args, kwargs)
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
-        return self.signature._resolve(args, kwargs)
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+        return self.signature.resolve(args, kwargs)
 
     def explain(self) -> str:
         return self.signature.explain()
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
+        call, values = self.resolve_planned(args, kwargs) or await self._resolve_aside(args, kwargs)
         inputs = call.inputs(values)
         if not 0 < (rows := _count_rows(call, inputs)) <= self.max_size:
-            return await call.run(inputs, self._timeout)
+            return await call.run(inputs, self.timeout)
         call.host.check_open()
         loop = asyncio.get_running_loop()
         key = (loop, call, *[x.shape[1:] for x in inputs])
         if (batch := self._gathering.get(key)) is not None and batch.rows + rows > self.max_size:
             batch.seal()
         batch = self._gathering.get(key) or _Batch(self, key, call)
-        return call.pack(await batch.answer(_Request(inputs, rows, loop.create_future()), self._timeout))
+        return call.pack(await batch.answer(_Request(inputs, rows, loop.create_future()), self.timeout))
 
     def sync(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run and wait. Threads that do so share batches too."""
@@ -77,7 +77,7 @@ class Batched(PlannedOnDemand):
             for size in sorted(
                 {self._rounded(1 << power) for power in range(self.max_size.bit_length() + 1)}
             ):
-                await call.run([x[:1].repeat(size, axis=0) for x in inputs], self._timeout, compile_now=True)
+                await call.run([x[:1].repeat(size, axis=0) for x in inputs], self.timeout, compile_now=True)
         return await self._run(args, kwargs)
 
     def _rounded(self, rows: int) -> int:

@@ -6,19 +6,22 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import TensorSpec
 from graphexec.runtime.boundary import Feed, owned
-from graphexec.runtime.events import Stream, Watch, all_but_constants
+from graphexec.runtime.events import Stream, Watch, all_but_constants, reporting
 from graphexec.runtime.lanes import on_worker
 from graphexec.runtime.loops import run_blocking
 from graphexec.runtime.mapping import DEFAULT_CONCURRENCY, Inputs, Results, map_in_order
 from graphexec.runtime.plan import Plan, Planner
 from graphexec.runtime.step import Step
+
+Pack: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 class Call:
@@ -32,7 +35,7 @@ class Call:
         planner: Planner,
         step: Function,
         feeds: Sequence[TensorSpec],
-        pack: Callable[[Sequence[Any]], Any],
+        pack: Pack,
     ) -> None:
         self.planner, self.step, self.feeds, self.pack = planner, step, feeds, pack
         self.host = planner.host
@@ -78,7 +81,8 @@ class Call:
 
     async def _watched_plan(self, watch: Watch) -> Plan:
         if (last := self._watched) is None or last[0] is not watch:
-            last = self._watched = watch, await on_worker(lambda: self.planner.plan_step(self.step, watch))
+            observe = partial(reporting, watch=watch)
+            last = self._watched = watch, await on_worker(lambda: self.planner.plan_step(self.step, observe))
         return last[1]
 
     def _shortcut(self, values: Sequence[Any]) -> Sequence[Any] | None:
@@ -110,12 +114,12 @@ call_tracer: ContextVar[Callable[[Runnable, Sequence[Any], dict[str, Any]], Any]
 class Runnable(ABC):
     """Something that runs as a step: `await f(...)`, `f.sync(...)` or `f.stream(...)`."""
 
-    _timeout: float | None = None
+    timeout: float | None = None  # in seconds, as `with_options` set it
     _watch: Watch | None = None
-    _concurrency = DEFAULT_CONCURRENCY  # of `map`
+    concurrency: int = DEFAULT_CONCURRENCY  # the default for `map`
 
     @abstractmethod
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         """Return the call that serves these arguments, and the values of its feeds."""
 
     @abstractmethod
@@ -129,18 +133,18 @@ class Runnable(ABC):
         return self._run(args, kwargs)
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, values = self._resolve(args, kwargs)
-        return await call.run(values, self._timeout)
+        call, values = self.resolve(args, kwargs)
+        return await call.run(values, self.timeout)
 
     def sync(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run and wait. Needs no event loop, and also works inside one."""
-        call, values = self._resolve(args, kwargs)
-        return call.run_sync(values, self._timeout)
+        call, values = self.resolve(args, kwargs)
+        return call.run_sync(values, self.timeout)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Run with `async with`, and read each node's result as it lands."""
-        call, values = self._resolve(args, kwargs)
-        return call.stream(values, self._timeout, self._watch)
+        call, values = self.resolve(args, kwargs)
+        return call.stream(values, self.timeout, self._watch)
 
     def map(self, inputs: Inputs, *, concurrency: int | None = None, progress: bool = False) -> Results:
         """Yield the result for each input, in order, to `async for`. A tuple is one call's arguments.
@@ -148,17 +152,17 @@ class Runnable(ABC):
         At most `concurrency` inputs, 16 by default, are read ahead of the results that were taken. A call's
         error is raised in its turn. That, or closing the generator, cancels the calls that are running.
         """
-        return map_in_order(self, inputs, self._concurrency if concurrency is None else concurrency, progress)
+        return map_in_order(self, inputs, self.concurrency if concurrency is None else concurrency, progress)
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run once, effects and all, and return once inputs of these shapes have been compiled for."""
-        call, values = self._resolve(args, kwargs)
-        return await call.run(values, self._timeout, compile_now=True)
+        call, values = self.resolve(args, kwargs)
+        return await call.run(values, self.timeout, compile_now=True)
 
     def with_options(self, *, timeout: float | None = None, watch: Watch | None = None) -> Self:
         """Return a twin with a time-out in seconds, or a choice of the nodes that `stream` reports."""
         twin = copy.copy(self)
-        twin._timeout = self._timeout if timeout is None else timeout
+        twin.timeout = self.timeout if timeout is None else timeout
         twin._watch = watch or self._watch
         return twin
 
@@ -167,15 +171,15 @@ class BoundStep(Runnable):
     """What `Session.bind` returns. It takes its feeds by position."""
 
     def __init__(self, call: Call) -> None:
-        self._call = call
+        self.call = call
 
     def __repr__(self) -> str:
-        return f"<BoundStep({', '.join(f'{spec.name}: {spec}' for spec in self._call.feeds)})>"
+        return f"<BoundStep({', '.join(f'{spec.name}: {spec}' for spec in self.call.feeds)})>"
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         if kwargs:
             raise InvalidArgumentError(f"{self!r} takes its feeds by position, not by keyword")
-        return self._call, args
+        return self.call, args
 
     def explain(self) -> str:
-        return self._call.plan.explain()
+        return self.call.plan.explain()

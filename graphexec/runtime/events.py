@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
 
 from graphexec.compiler.program import Program
 from graphexec.errors import FailedPreconditionError
-from graphexec.framework.current import Effect, Function, current_step
+from graphexec.framework.current import Effect, current_step
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Node
 from graphexec.graph.tensors import read_only
 from graphexec.runtime.lanes import Pacer
 from graphexec.runtime.loops import uninterrupted
 from graphexec.runtime.scheduler import compute
+from graphexec.runtime.turns import Frame as Frame
+from graphexec.runtime.turns import counting_turns
 
 Watch: TypeAlias = Callable[[Node], bool]
-
-
-class Frame(NamedTuple):
-    """One call on the way to a node: the caller, which of its functions, and which turn, from 0."""
-
-    node: str
-    function: str
-    turn: int
 
 
 @dataclass(frozen=True)
@@ -187,30 +181,17 @@ def _counting_turns(operation: Operation) -> Operation:
     if not (operation.awaits and operation.callees and operation.keywords):
         return operation
 
-    def counted(value: Any, label: str) -> Any:
-        if isinstance(value, tuple):
-            return tuple(counted(item, f"{label}[{index}]") for index, item in enumerate(value))
-        is_function = any(value is callee for callee in operation.callees)
-        return _Counted(value, operation.name, label) if is_function else value
-
     async def run(*inputs: Any) -> Sequence[Any]:
-        keywords = {name: counted(value, name) for name, value in operation.keywords.items()}
-        return await replace(operation, keywords=keywords).call_async(inputs)
+        counted, _ = counting_turns(operation, _on_the_path)
+        return await counted.call_async(inputs)
 
     return operation.running(run)
 
 
-class _Counted:
-    def __init__(self, function: Function, node: str, label: str) -> None:
-        self._function, self._node, self._label = function, node, label
-        self._turns = itertools.count()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)
-
-    async def __call__(self, *inputs: Any) -> Sequence[Any]:
-        token = _path.set((*_path.get(), Frame(self._node, self._label, next(self._turns))))
-        try:
-            return await self._function(*inputs)
-        finally:
-            _path.reset(token)
+@contextmanager
+def _on_the_path(function: object, frame: Frame, inputs: Sequence[Any]) -> Iterator[None]:
+    token = _path.set((*_path.get(), frame))
+    try:
+        yield
+    finally:
+        _path.reset(token)

@@ -16,12 +16,12 @@ class PlannedOnDemand(Runnable):
     """Its arguments choose among calls, each planned at its first use, and then off the event loop."""
 
     @abstractmethod
-    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
-        """As `_resolve`, but return None where that would have to plan."""
+    def resolve_planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+        """As `resolve`, but return None where that would have to plan."""
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call, values = self._planned(args, kwargs) or await self._resolve_aside(args, kwargs)
-        return await call.run(values, self._timeout)
+        call, values = self.resolve_planned(args, kwargs) or await self._resolve_aside(args, kwargs)
+        return await call.run(values, self.timeout)
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
         await self._resolve_aside(args, kwargs)
@@ -29,4 +29,4 @@ class PlannedOnDemand(Runnable):
 
     async def _resolve_aside(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
         args = [dict(arg) if type(arg) is dict else arg for arg in args]  # The caller may reuse its dict.
-        return await on_worker(lambda: self._resolve(args, kwargs), polls=False)
+        return await on_worker(lambda: self.resolve(args, kwargs), polls=False)

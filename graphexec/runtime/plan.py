@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphexec.compiler import partition
 from graphexec.compiler.allowance import Allowance
@@ -27,7 +27,6 @@ from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.limits import check_nesting, limit_memory
-from graphexec.runtime.events import Watch, reporting
 from graphexec.runtime.lanes import Pacer, branches_of
 from graphexec.runtime.recursion import recurse
 from graphexec.runtime.region import Region
@@ -35,16 +34,18 @@ from graphexec.runtime.scheduler import Schedule, Unit, blame, run_node
 from graphexec.runtime.sharing import rare_full_collections
 from graphexec.runtime.step import Host
 
-_FIRST_RUN_DISCOUNT = (
-    10  # A first run also writes Python and fills caches, so it is far slower than the next.
-)
+# Given a function's operations, it returns others that report to whoever watches the run.
+Observe: TypeAlias = Callable[[Program], Program]
+
+# A first run also writes Python and fills caches, so it is far slower than the next.
+_FIRST_RUN_DISCOUNT = 10
 
 
 class Plan:
     """A function that is ready to run: as one region if it awaits nothing, else as a schedule."""
 
     def __init__(self, function: Function, output_types: tuple[DType, ...]) -> None:
-        self.name = function.name
+        self.function, self.name = function, function.name
         self.input_types: tuple[DType, ...] = tuple(node.attrs["T"] for node in function.arguments)
         self.output_types = output_types
         # Until it is finished, only a recursive call can see a plan, and must assume the worst.
@@ -121,57 +122,59 @@ class Planner:
         self.graph, self.host = graph, host
         self.lock = renewed_after_fork(threading.RLock())
         self._functions: dict[Function, Plan] = {}
-        self._kernels: defaultdict[Any, dict[Any, Any]] = defaultdict(dict)
+        # For each function its class kernels, whose state all plans share. Every step counts as one function.
+        self.kernels: defaultdict[Any, dict[Any, Any]] = defaultdict(dict)
 
-    def plan_step(self, step: Function, watch: Watch | None = None) -> Plan:
-        """Plan a step. One that is watched has its own plans, in which the chosen nodes report."""
+    def plan_step(self, step: Function, observe: Observe | None = None) -> Plan:
+        """Plan a step. One that is observed shares no plan with others, and keeps its TF1 control flow."""
         refuse_missing_ops(step, self.graph.library)
         with self.lock, rare_full_collections, limit_memory(self.host.options.memory_limit):
             # Work on a copy, so that a failure leaves no half-made plan behind.
-            plans = {} if watch else dict(self._functions)
-            self._allowance = Allowance.for_nodes(len(step.nodes) + self.graph.library.node_count)
-            self._kinds: dict[Any, Any] = {}
-            self._depth = 0
+            plans = {} if observe else dict(self._functions)
             try:
-                plan = self._plan(step, plans, watch)
+                plan = _Planning(self, step, plans, observe).plan(step)
             except RecursionError:
                 raise ResourceExhaustedError("the graph is nested too deeply to plan") from None
             finally:
-                self._kinds = {}
                 # A TF1 loop or branch becomes a new function in each step's plan, and must go when that does.
                 for function in [each for each in plans if each is step or isinstance(each, Nested)]:
                     del plans[function]
-                    self._kernels.pop(function, None)
-            if not watch:
+                    self.kernels.pop(function, None)
+            if not observe:
                 self._functions = plans
             return plan
 
-    def _plan(
-        self, reference: FunctionRef | Function, plans: dict[Function, Plan], watch: Watch | None
-    ) -> Plan:
-        function = self.graph.library.instantiate(reference)
-        if function not in plans:
+
+class _Planning:
+    """The work on one step. It adds to `plans` each function that the step can call."""
+
+    def __init__(
+        self, planner: Planner, step: Function, plans: dict[Function, Plan], observe: Observe | None
+    ) -> None:
+        self._graph, self._host, self._kernels = planner.graph, planner.host, planner.kernels
+        self._plans, self._observe = plans, observe
+        self._allowance = Allowance.for_nodes(len(step.nodes) + self._graph.library.node_count)
+        self._kinds: dict[Any, Any] = {}
+        self._depth = 0
+
+    def plan(self, reference: FunctionRef | Function) -> Plan:
+        function = self._graph.library.instantiate(reference)
+        if (plan := self._plans.get(function)) is None:
             check_nesting(self._depth)
-            plans[function] = Plan(function, self.graph.result_dtypes(function))
-            binder = Binder(
-                lambda callee: self._plan(callee, plans, watch),
-                self._kernels[function.name and function],
-                self.graph.producer,
-                self._allowance,
-                self._kinds,
-            )
+            plan = self._plans[function] = Plan(function, self._graph.result_dtypes(function))
             self._depth += 1
-            program = self._compile(function, binder, watch)
+            plan.finish(self._compile(function), self._host)
             self._depth -= 1
-            plans[function].finish(program, self.host)
-        elif not plans[function].finished:
-            plans[function].recursive = True
-        return plans[function]
+        elif not plan.finished:
+            plan.recursive = True
+        return plan
 
-    def _compile(self, function: Function, binder: Binder, watch: Watch | None) -> Program:
-        def observe(program: Program) -> Program:
-            program = bind_python_calls(program)
-            return reporting(program, watch) if watch else program
+    def _compile(self, function: Function) -> Program:
+        instances = self._kernels[function.name and function]
+        binder = Binder(self.plan, instances, self._graph.producer, self._allowance, self._kinds)
+        library, fuse = self._graph.library, self._host.options.fuse
+        return compile_function(function, library, binder, self._observed, fuse, watched=bool(self._observe))
 
-        fuse = self.host.options.fuse
-        return compile_function(function, self.graph.library, binder, observe, fuse, watched=bool(watch))
+    def _observed(self, program: Program) -> Program:
+        program = bind_python_calls(program)
+        return self._observe(program) if self._observe else program

@@ -19,15 +19,15 @@ from graphexec.graph.node import Node, Output
 from graphexec.graph.specs import Spec, TensorSpec
 from graphexec.runtime.call import Call
 from graphexec.runtime.composites import put_together, take_apart
+from graphexec.runtime.engine import Engine
 from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
-from graphexec.runtime.signature import PlanCall
 
 
 class SavedFunction(PlannedOnDemand):
     """Takes and returns what the Python function did, with arrays in place of tensors."""
 
-    def __init__(self, name: str, objects: SavedObjects, number: int, plan: PlanCall) -> None:
-        self.name, self._objects, self._number, self._plan = name, objects, number, plan
+    def __init__(self, name: str, objects: SavedObjects, number: int, engine: Engine) -> None:
+        self.name, self._objects, self._number, self.engine = name, objects, number, engine
         self._calls: dict[str, Call] = {}
 
     @cached_property
@@ -41,11 +41,11 @@ class SavedFunction(PlannedOnDemand):
     def __repr__(self) -> str:
         return f"<SavedFunction {self.name}{' or '.join(map(str, self._traces))}>"
 
-    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+    def resolve_planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         trace, values = self._choose(args, kwargs)
         return (self._calls[trace.name], values) if trace.name in self._calls else None
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
         trace, values = self._choose(args, kwargs)
         return self._call(trace), values
 
@@ -99,7 +99,7 @@ class SavedFunction(PlannedOnDemand):
         )
         fetches = [str(Output(call.name, port)) for port in range(len(function.results))]
         extended = graph.with_nodes([*graph, *added, call])
-        return self._plan(
+        return self.engine.new_call(
             extended, feeds, fetches, [call.name], lambda results: _filled(trace.results, iter(results))
         )
 

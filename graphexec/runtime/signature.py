@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, NotFoundError, did_you_mean
 from graphexec.graph.displayed import Displayed
-from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
 from graphexec.graph.specs import SignatureSpec, Spec, TensorSpec, tensor_names
 from graphexec.runtime.batching import Batched
-from graphexec.runtime.call import Call
+from graphexec.runtime.call import Call, Pack
 from graphexec.runtime.composites import put_together, take_apart
+from graphexec.runtime.engine import Engine
 from graphexec.runtime.on_demand import PlannedOnDemand, Resolved
 
 T = TypeVar("T")
-Pack: TypeAlias = Callable[[Sequence[Any]], Any]
-
-
-class PlanCall(Protocol):
-    def __call__(
-        self, graph: Graph, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], pack: Pack
-    ) -> Call: ...
 
 
 class EntryNotFoundError(NotFoundError, KeyError):
@@ -59,9 +52,9 @@ class Signature(PlannedOnDemand, Displayed):
     `inputs`, `outputs`, `defaults` and `features` describe it.
     """
 
-    def __init__(self, name: str, graph: Graph, plan: PlanCall) -> None:
-        self.name, self._graph, self._plan = name, graph, plan
-        self._spec = spec = graph.signatures[name]
+    def __init__(self, name: str, engine: Engine) -> None:
+        self.name, self.engine, self._graph = name, engine, engine.graph
+        self._spec = spec = engine.graph.signatures[name]
         self.inputs, self.outputs = spec.inputs, spec.outputs
         self.defaults, self.features = spec.defaults, spec.features
         self._keys = tuple(spec.inputs)
@@ -92,9 +85,9 @@ class Signature(PlannedOnDemand, Displayed):
                 raise InvalidArgumentError(
                     f"batching needs dense tensors with any number of rows, but {key!r} is {spec}"
                 )
-        return Batched(self, max_size, max_wait).with_options(timeout=self._timeout, watch=self._watch)
+        return Batched(self, max_size, max_wait).with_options(timeout=self.timeout, watch=self._watch)
 
-    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
+    def resolve_planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved | None:
         # The usual call needs one lookup. Every plan feeds the inputs that have defaults, so none is missed.
         given = self._by_key(args, kwargs) if args else kwargs
         if self._one_to_one and (call := self._calls.get(tuple(given))) is not None:
@@ -102,8 +95,8 @@ class Signature(PlannedOnDemand, Displayed):
         keys, values = self._arguments(given)
         return (self._calls[keys], values) if keys in self._calls else None
 
-    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
-        if resolved := self._planned(args, kwargs):
+    def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
+        if resolved := self.resolve_planned(args, kwargs):
             return resolved
         keys, values = self._arguments(self._by_key(args, kwargs) if args else kwargs)
         return self._call(keys), values
@@ -164,7 +157,7 @@ class Signature(PlannedOnDemand, Displayed):
     def _call(self, keys: tuple[str, ...]) -> Call:
         if keys not in self._calls:
             feeds = self._feeds(keys)
-            call = self._plan(
+            call = self.engine.new_call(
                 self._graph, feeds, tensor_names(self.outputs), self._spec.targets, _packer(self._spec)
             )
             self._calls.setdefault(keys, call)

@@ -65,7 +65,7 @@ async def test_a_function_takes_its_models_and_variables_along(remote):
 
 
 async def test_a_replica_has_as_many_threads_as_cpus(remote):
-    assert await acted(remote, lambda session: session._host.options.threads) == 1
+    assert await acted(remote, lambda session: session.engine.options.threads) == 1
 
 
 async def test_an_array_inside_an_object_comes_back_writable(remote):
