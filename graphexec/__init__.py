@@ -30,9 +30,10 @@ from graphexec.framework.registry import (
 )
 from graphexec.framework.resources import Resource, ResourceMgr, ScopedStepContainer
 from graphexec.framework.variable import Variable as VariableResource
-from graphexec.graph.graph import Graph, TensorSpec
+from graphexec.graph.graph import Graph
 from graphexec.graph.node import Node
 from graphexec.graph.op_table import register_op
+from graphexec.graph.specs import TensorSpec
 from graphexec.kernels.variables import updating
 from graphexec.runtime.batching import Batched
 from graphexec.runtime.call import BoundStep, Runnable

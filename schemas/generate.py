@@ -46,7 +46,7 @@ def read_tensorflow_ops() -> str:
     from tensorflow.python.client import pywrap_tf_session as c_api
 
     from graphexec.graph import proto
-    from graphexec.graph.op_table import format_row
+    from graphexec.graph.op_syntax import format_row
     from graphexec.graph.opdef import OpDef
 
     ops = OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList())).op

@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -158,3 +160,34 @@ def test_sessions_share_the_one_copy_of_a_checkpoints_weights(g, tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 1.25 * size
+
+
+@pytest.mark.parametrize(
+    ("state", "encoding", "value"),
+    [
+        ('model_checkpoint_path: "/elsewhere/état"', "utf-8", 1),
+        ('model_checkpoint_path: "C:\\\\runs\\\\état"\r\n', "utf-16", 1),
+        ('model_checkpoint_path: "runs/7/état"', "utf-8-sig", 1),
+        ('model_checkpoint_path: "best/état"', "utf-8", 2),
+    ],
+)
+def test_a_state_file_chooses_among_a_folders_checkpoints(counter, tmp_path, state, encoding, value):
+    for number, name in enumerate(["other", "état", "best/état"]):
+        counter.run_sync(feeds={"value": number}, targets=["set"])
+        counter.save(tmp_path / name)
+    (tmp_path / "checkpoint").write_bytes(state.encode(encoding))
+    assert load_checkpoint(tmp_path)["count"] == value
+
+
+def test_an_empty_state_file_leaves_the_only_checkpoint(counter, tmp_path):
+    counter.save(tmp_path / "state")
+    (tmp_path / "checkpoint").touch()
+    assert load_checkpoint(tmp_path)["count"] == 1
+
+
+def test_a_state_file_is_followed_in_an_ascii_locale(counter, tmp_path):
+    counter.save(tmp_path / "état")
+    (tmp_path / "checkpoint").write_bytes('model_checkpoint_path: "état"'.encode())
+    code = "import sys, graphexec; print(graphexec.load_checkpoint(sys.argv[1])['count'])"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], env=ascii_only) == b"1\n"

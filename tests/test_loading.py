@@ -98,6 +98,16 @@ def test_a_missing_file_is_named(tmp_path):
     assert isinstance(caught.value, gx.errors.NotFoundError)
 
 
+def test_text_with_a_terminals_colour_codes_is_refused_at_its_line():
+    with pytest.raises(gx.errors.DataLossError, match="at line 2"):
+        gx.load(b'node { name: "x" op: "NoOp" }\n\x1b[31mnode {}\x1b[0m')
+
+
+def test_an_array_is_not_a_source():
+    with pytest.raises(gx.errors.InvalidArgumentError, match="but got ndarray"):
+        gx.load(np.zeros(2))
+
+
 def test_a_source_of_another_kind_is_refused():
     with pytest.raises(gx.errors.InvalidArgumentError, match="got int"):
         gx.load(3)

@@ -41,3 +41,10 @@ def test_a_constant_that_cannot_be_decoded_is_refused(type_name, metadata, probl
     rows = stacked_constant(g := Builder(), type_name, metadata)
     with gx.Session(g.load()) as session, pytest.raises(gx.errors.OpError, match=problem):
         session.run_sync(rows)
+
+
+def test_a_constant_of_too_high_a_rank_is_refused(g):
+    rows = stacked_constant(g)
+    g.nodes[0].attr["value"].tensor.tensor_shape.CopyFrom(shapes.to_proto((1,) * 70))
+    with gx.Session(g.load()) as session, pytest.raises(gx.errors.InvalidArgumentError, match="no array can"):
+        session.run_sync(rows)

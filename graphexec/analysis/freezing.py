@@ -15,7 +15,7 @@ import numpy as np
 
 from graphexec.analysis.frozen_tables import INDEX, lookup
 from graphexec.analysis.parts import REF_VARIABLES, TABLES, VARIABLES, unused, without_hints
-from graphexec.compiler.inline import CALLS, as_call
+from graphexec.compiler.inline import as_call
 from graphexec.compiler.nesting import role
 from graphexec.errors import FailedPreconditionError, UnimplementedError
 from graphexec.framework.handles import ANONYMOUS_NAME, ResourceHandle
@@ -23,6 +23,7 @@ from graphexec.graph import dtypes, proto
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function, argument
+from graphexec.graph.library import CALLS
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import spans
 from graphexec.graph.tensors import Array

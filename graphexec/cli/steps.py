@@ -15,8 +15,9 @@ from graphexec.cli.feeds import gather
 from graphexec.cli.options import Loading, Repeated
 from graphexec.compiler.cut import expose
 from graphexec.errors import InvalidArgumentError
-from graphexec.graph.graph import Graph, TensorSpec
+from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
+from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.call import Runnable
 from graphexec.runtime.session import Session
 

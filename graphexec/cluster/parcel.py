@@ -23,7 +23,8 @@ from graphexec.errors import AlreadyExistsError, InvalidArgumentError
 from graphexec.formats.saver import has_state
 from graphexec.framework.registry import KernelDef, kernels_for, register_kernel, registered_ops
 from graphexec.graph.graph import Graph
-from graphexec.graph.op_table import find_op, format_row, register_op
+from graphexec.graph.op_syntax import format_row
+from graphexec.graph.op_table import find_op, register_op
 from graphexec.graph.weights import Weights
 from graphexec.runtime.call import BoundStep, Runnable
 from graphexec.runtime.engine import Engine

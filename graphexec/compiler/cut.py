@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from graphexec.compiler.inline import callee_of, inline_calls
+from graphexec.compiler.nesting import rewired, without_controls
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.function import Function, argument
-from graphexec.graph.graph import PLACEHOLDERS, Graph, TensorSpec
+from graphexec.graph.graph import PLACEHOLDERS, Graph
 from graphexec.graph.node import Node, Output
+from graphexec.graph.specs import TensorSpec
 from graphexec.limits import MAX_NESTING
 
 
@@ -44,15 +45,13 @@ def cut(
     settled = {tensor.node for tensor in fed if graph[tensor.node].op in PLACEHOLDERS}
     readers = {reader for tensor in fed for reader in graph.dag.successors(tensor.node)}
 
-    def rewired(node: Node) -> Node:
-        inputs = tuple(fed.get(tensor, tensor) for tensor in node.inputs)
-        controls = tuple(name for name in node.control_inputs if name not in settled)
-        return replace(node, inputs=inputs, control_inputs=controls)
+    def reading_feeds(node: Node) -> Node:
+        return without_controls(rewired(node, fed), settled.intersection(node.control_inputs))
 
     results = tuple(fed.get(tensor, tensor) for tensor in fetches)
     wanted = tuple(graph[name].name for name in targets if name not in settled)
     needed = graph.needed_by([*(tensor.node for tensor in fetches if tensor not in fed), *wanted], fed)
-    nodes = tuple([rewired(node) if node.name in readers else node for node in needed])
+    nodes = tuple([reading_feeds(node) if node.name in readers else node for node in needed])
     step = Function("", tuple(arguments.values()), nodes, results, wanted).pruned()
     _refuse_missing_feeds(graph, step)
     return step

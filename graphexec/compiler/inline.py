@@ -10,12 +10,10 @@ from graphexec.compiler.nesting import FORKS, Turn, dtype_of, makes_ref, role, r
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.function import Function
-from graphexec.graph.library import Library
+from graphexec.graph.library import CALLS, Library
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import flat_dtypes
 from graphexec.limits import check_nesting
-
-CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def callee_of(node: Node, library: Library) -> FunctionRef | Function | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from graphexec.errors import InvalidArgumentError, OpError
@@ -62,6 +62,13 @@ def rewired(node: Node, moved: Mapping[Output, Output]) -> Node:
     if moved.keys().isdisjoint(node.inputs):
         return node
     return replace(node, inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
+
+
+def without_controls(node: Node, names: Collection[str]) -> Node:
+    """Return a node that no longer waits for these of its control inputs."""
+    if not names:
+        return node
+    return replace(node, control_inputs=tuple(name for name in node.control_inputs if name not in names))
 
 
 def has_refs(function: Function) -> bool:

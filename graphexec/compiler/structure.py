@@ -24,6 +24,7 @@ from graphexec.compiler.nesting import (
     rewired,
     role,
     roles,
+    without_controls,
 )
 from graphexec.compiler.scopes import MAX_DEPTH, Choice, IrregularError, Loop, Scope, Scopes, expect
 from graphexec.errors import InvalidArgumentError
@@ -182,15 +183,9 @@ class _Builder:
     ) -> Function:
         """Its caller has waited for whatever is outside it, so those control edges go."""
         inside = {node.name for node in nodes}
-        nodes = [_waiting_only_for(inside, node) for node in nodes]
+        nodes = [without_controls(node, set(node.control_inputs) - inside) for node in nodes]
         results = tuple(Output(node.name) for node in ends)
         return Nested(name, tuple(arguments), tuple(nodes), results, among(nodes, self.targets)).pruned()
-
-
-def _waiting_only_for(names: set[str], node: Node) -> Node:
-    if names.issuperset(node.control_inputs):
-        return node
-    return replace(node, control_inputs=tuple(name for name in node.control_inputs if name in names))
 
 
 def _borrowed(body: list[Node], test: list[Node]) -> list[Node]:

@@ -1,17 +1,14 @@
-"""Find, before anything runs, every op that has no kernel, and what else could never finish."""
+"""Find, before anything runs, every op that has no kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from graphexec.compiler.origins import origin_of
-from graphexec.errors import FailedPreconditionError, UnimplementedError, did_you_mean
+from graphexec.errors import UnimplementedError, did_you_mean
 from graphexec.framework.registry import has_kernel, registered_ops
 from graphexec.graph.attrs import FunctionRef, listed
 from graphexec.graph.function import Function
-from graphexec.graph.graph import Graph
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node
 
@@ -53,31 +50,6 @@ def refuse_missing_ops(function: Function, library: Library) -> None:
         lines = [_describe(op, users, library) for op, users in missing.items()]
         advice = "Write a kernel with gx.register_kernel, or feed the outputs of these nodes."
         raise UnimplementedError("\n".join(["graphexec has no kernel for:", *lines, advice]))
-
-
-def refuse_starved_queues(step: Function, graph: Graph) -> None:
-    """Refuse to wait on a private queue that the graph only ever takes from, as freezing leaves them."""
-    for node in step.nodes:
-        if node.op.startswith("QueueDequeue") and node.inputs and node.inputs[0].node in graph:
-            queue = graph[node.inputs[0].node]
-            users = (graph[name].op for name in graph.dag.successors(queue.name))
-            is_private = queue.op.endswith(("Queue", "QueueV2")) and not queue.attrs.get("shared_name")
-            if (
-                is_private
-                and all(op.startswith(("QueueDequeue", "QueueSize")) for op in users)
-                and _waits(node, queue, graph)
-            ):
-                message = f"nothing in the graph fills the queue {queue.name!r}; feed this node's outputs"
-                raise FailedPreconditionError(message, node.name, node.op)
-
-
-def _waits(dequeue: Node, queue: Node, graph: Graph) -> bool:
-    """A batch of none needs no wait, and a batch from a queue with no shapes fails for that reason."""
-    if len(dequeue.inputs) == 1:
-        return True
-    count = dequeue.inputs[1].node
-    is_known = count in graph and graph[count].op == "Const"
-    return bool(queue.attrs.get("shapes")) and is_known and bool(np.any(graph[count].attrs.get("value")))
 
 
 def _describe(op: str, users: list[str], library: Library) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
-from graphexec.graph import dtypes, proto, shapes, tensors
+from graphexec.graph import dtypes, proto, shapes, tensors, varints
 from graphexec.graph.attrs import Attrs
 from graphexec.graph.function import Function
 from graphexec.graph.node import Node
@@ -44,8 +44,8 @@ def _decoded(node: Node) -> Node:
 def _tensor(message: proto.Message) -> Any:
     if dtypes.from_enum(message.dtype) != dtypes.VARIANT:
         return tensors.from_proto(message)
-    shape = [dim.size for dim in message.tensor_shape.dim]
-    if message.tensor_content or len(message.variant_val) != math.prod(shape) or min(shape, default=0) < 0:
+    shape = tensors.shape_of(message)
+    if message.tensor_content or len(message.variant_val) != math.prod(shape):
         raise UnimplementedError("a variant constant must list each of its elements")
     return unboxed(np.fromiter(map(_variant, message.variant_val), object).reshape(shape))
 
@@ -67,12 +67,8 @@ def _variant(message: proto.Message) -> Any:
 
 def _list(metadata: bytes, present: list[Any]) -> ItemList:
     """The metadata counts and lists the unset items, then gives a dtype, a greatest length and a shape."""
-    count, at = tensors.read_varint(metadata, 0)
-    numbers = []
-    for _ in range(count + 2):
-        number, at = tensors.read_varint(metadata, at)
-        numbers.append(number)
-    *gaps, dtype, most = numbers
+    [count], at = varints.read(metadata, 1)
+    [*gaps, dtype, most], at = varints.read(metadata, count + 2, at)
     unset, length, items = set(gaps), count + len(present), iter(present)
     try:
         shape = shapes.from_proto(proto.TensorShapeProto.FromString(metadata[at:]))

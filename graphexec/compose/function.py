@@ -20,7 +20,8 @@ from graphexec.compose.scope import Effects, Scope, current, tracing
 from graphexec.compose.values import Traced, describe_dtype, dtype_of
 from graphexec.graph.attrs import PythonValue
 from graphexec.graph.displayed import Displayed
-from graphexec.graph.graph import Graph, TensorSpec
+from graphexec.graph.graph import Graph
+from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.call import Call, Runnable, call_tracer
 from graphexec.runtime.events import Stream
 from graphexec.runtime.lanes import on_worker

@@ -28,6 +28,11 @@ def real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))
 
 
+def on_disk(name: str) -> str:
+    """Return the path that a name in a model stands for: its UTF-8 bytes, whatever our locale."""
+    return os.fsdecode(name.encode())
+
+
 def own_folders(folder: Path) -> tuple[Path, ...]:
     """Return a model's folder, and the store that its files link to if it lies in a Hugging Face cache."""
     folder = real(folder)

@@ -29,7 +29,7 @@ from graphexec.errors import (
 )
 from graphexec.formats import near_misses, table
 from graphexec.formats.access import ANYWHERE, Access, real
-from graphexec.graph import dtypes, files, proto, shapes
+from graphexec.graph import dtypes, files, proto, shapes, varints
 from graphexec.graph.attrs import as_bytes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.tensors import Array
@@ -49,9 +49,14 @@ def shard_of(prefix: str, number: int, count: int) -> Path:
 
 def shards_of(prefix: str) -> list[Path]:
     """Return the data files that are there, of whatever count."""
+    return files_after(prefix, r"\.data-\d{5}-of-\d{5}")
+
+
+def files_after(prefix: str, ending: str) -> list[Path]:
+    """Return the files whose paths are a prefix and then what a pattern matches."""
     folder, name = os.path.split(prefix)
-    pattern = re.compile(re.escape(name) + r"\.data-\d{5}-of-\d{5}")
-    return [path for path in Path(folder).glob("*") if pattern.fullmatch(path.name)]
+    pattern = re.compile(re.escape(name) + ending)
+    return sorted(path for path in Path(folder).glob("*") if pattern.fullmatch(path.name))
 
 
 @contextmanager
@@ -110,14 +115,13 @@ class _Shards:
 
     def __init__(self, prefix: str, count: int, access: Access, opened: ExitStack) -> None:
         self.prefix, self.count, self.access, self.opened = prefix, count, access, opened
-        self.files: dict[Path, BinaryIO] = {}
+        self.files: dict[int, tuple[Path, BinaryIO]] = {}
         self.unread = 0
 
     def read(self, name: str, entry: proto.Message, dtype: DType, shape: Shape) -> Array:
-        path = shard_of(self.prefix, entry.shard_id, self.count)
+        path, file = self.files.get(entry.shard_id) or self._open(entry.shard_id)
         check_size(shape, dtypes.storage(dtype))
         with files.reporting("read", path):
-            file = self.files.get(path) or self._open(path)
             length = file.seek(0, os.SEEK_END)
             self.unread -= entry.size
             try:
@@ -131,18 +135,19 @@ class _Shards:
                 near_misses.refuse_stand_in(file.read(near_misses.HEAD), repr(str(path)))
                 raise
 
-    def _open(self, path: Path) -> BinaryIO:
-        place = self.access.readable(path)
-        if not place.exists():
-            raise PathNotFoundError(f"the checkpoint's shard {str(path)!r} is missing; copy it again")
-        self.files[path] = self.opened.enter_context(place.open("rb"))
-        self.unread += place.stat().st_size  # Entries that overlap could claim far more than this.
-        return self.files[path]
+    def _open(self, number: int) -> tuple[Path, BinaryIO]:
+        place = self.access.readable(path := shard_of(self.prefix, number, self.count))
+        with files.reporting("read", path):
+            if not place.exists():
+                raise PathNotFoundError(f"the checkpoint's shard {str(path)!r} is missing; copy it again")
+            self.files[number] = path, self.opened.enter_context(place.open("rb"))
+            self.unread += place.stat().st_size  # Entries that overlap could claim far more than this.
+        return self.files[number]
 
 
 def _decode(name: str, data: bytes, expected: int, dtype: DType, shape: Shape) -> Array:
     """Strings are stored as their lengths, a checksum of those, and then their bytes."""
-    lengths, start = table.read_varints(data, math.prod(shape) if dtype == dtypes.STRING else 0)
+    lengths, start = varints.read(data, math.prod(shape) if dtype == dtypes.STRING else 0)
     if table.checksum(_fixed_width(lengths), data[start:]) != expected:
         raise ValueError(f"{name!r} fails its checksum")
     if dtype != dtypes.STRING:
@@ -158,7 +163,7 @@ def _encode(array: Array) -> tuple[bytes, int]:
     lengths = list(map(len, array.flat))
     summed = _fixed_width(lengths)
     rest = b"".join([struct.pack("<I", table.checksum(summed)), *array.flat])
-    return table.varints(lengths) + rest, table.checksum(summed, rest)
+    return varints.write(lengths) + rest, table.checksum(summed, rest)
 
 
 def _fixed_width(lengths: list[int]) -> bytes:

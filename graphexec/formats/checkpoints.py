@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Container
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from google.protobuf import text_format
 
 from graphexec.errors import InvalidArgumentError, PathNotFoundError
-from graphexec.formats import bundle, near_misses, table
-from graphexec.formats.access import Access, AllowFiles, PathLike, own_folders, real
+from graphexec.formats import bundle, messages, near_misses, table
+from graphexec.formats.access import Access, AllowFiles, PathLike, on_disk, own_folders, real
 from graphexec.graph import dtypes, files, proto, shapes, tensors
 from graphexec.graph.weights import Weights, sizes
 
@@ -58,12 +57,8 @@ def read(prefix: str, access: Access, names: Container[str] | None = None) -> We
 def _latest_in(folder: Path, access: Access) -> str:
     if (folder / "variables").is_dir():
         return str(folder / "variables" / "variables")
-    if (folder / "checkpoint").is_file():
-        with suppress(text_format.ParseError, UnicodeDecodeError):
-            text = access.read(folder / "checkpoint").decode("utf-8-sig")
-            state = text_format.Parse(text, proto.CheckpointState(), allow_unknown_field=True)
-            # It holds the path on the machine that did the training, which may have run Windows.
-            return str(folder / PureWindowsPath(state.model_checkpoint_path).name)
+    if (folder / "checkpoint").is_file() and (named := _named_in_state(folder, access)):
+        return named
     prefixes = sorted(map(prefix_of, folder.glob("*.index")))
     if not prefixes:
         raise PathNotFoundError(f"there is no checkpoint in the folder {str(folder)!r}")
@@ -74,13 +69,27 @@ def _latest_in(folder: Path, access: Access) -> str:
     return prefixes[0]
 
 
+def _named_in_state(folder: Path, access: Access) -> str | None:
+    """Return the prefix that the file "checkpoint" names, if it can be read and names one."""
+    try:
+        text = messages.as_text(access.read(folder / "checkpoint"))
+        state = text_format.Parse(text, proto.CheckpointState(), allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeDecodeError, DeprecationWarning):
+        return None
+    # It may hold the path on the machine that did the training, which may have run Windows.
+    written = PureWindowsPath(on_disk(state.model_checkpoint_path))
+    if not written.name:
+        return None
+    is_within = not written.anchor and ".." not in written.parts
+    below = str(folder.joinpath(*written.parts))
+    return below if is_within and exists(below) else str(folder / written.name)
+
+
 def _old_shards(prefix: str) -> list[Path]:
     """Before bundles, a checkpoint was the file PREFIX, or the files PREFIX-00000-of-0000N."""
     if os.path.isfile(prefix):
         return [Path(prefix)]
-    folder, name = os.path.split(re.sub(_OLD_SHARD + "$", "", prefix))
-    pattern = re.compile(re.escape(name) + _OLD_SHARD)
-    return sorted(path for path in Path(folder).glob("*") if pattern.fullmatch(path.name))
+    return bundle.files_after(re.sub(_OLD_SHARD + "$", "", prefix), _OLD_SHARD)
 
 
 def _read_old_shard(path: Path, content: bytes, weights: Weights) -> None:

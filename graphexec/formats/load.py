@@ -59,10 +59,10 @@ def _read(source: object, allow_files: AllowFiles) -> tuple[proto.Message, Path 
         return getattr(proto, source.DESCRIPTOR.name).FromString(source.SerializeToString()), None
     if isinstance(source, bytes | bytearray | memoryview):
         return messages.parse(bytes(source), "the data"), None
-    if source == "":
-        raise PathNotFoundError("the path to load is empty")
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"expected a path, bytes or a GraphDef, but got {type(source).__name__}")
+    if source == "":
+        raise PathNotFoundError("the path to load is empty")
     if "://" in str(source) and not os.path.exists(source):
         raise PathNotFoundError(f"graphexec opens only local files, not {source!r:.300}; download it first")
     with files.reporting("read", source):

@@ -36,7 +36,7 @@ def parse(content: bytes, origin: str, name: str = "") -> proto.Message:
         fault = "a string in it has an unknown escape"
     except RecursionError:
         fault = "it is nested too deeply"
-    is_binary = re.search(rb"[\x01-\x08\x0e-\x1f]", content[:HEAD])
+    is_binary = re.search(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]", content[:HEAD])  # Text may have colour codes.
     raise not_a_graph(content, origin, name, "" if is_binary else fault)
 
 
@@ -53,13 +53,17 @@ def _holds_a_graph(message: proto.Message) -> bool:
     return all(name and name.isprintable() for name in names) and bool(names or message.versions.producer)
 
 
+def as_text(content: bytes) -> str:
+    """Decode UTF-8, or the UTF-16 that Windows' shells write, with any line endings."""
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+
+
 def _parse_text(content: bytes) -> proto.Message:
-    text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    lines = _PACKED.sub(r"\1", text).split("\n")
-    first_field = text_format.Tokenizer(lines).token
+    text = _PACKED.sub(r"\1", as_text(content))
+    first_field = text_format.Tokenizer(text.split("\n")).token
     kinds = (getattr(proto, kind) for kind in KINDS)
     kind = next((kind for kind in kinds if first_field in kind.DESCRIPTOR.fields_by_name), proto.GraphDef)
-    return text_format.ParseLines(lines, kind(), allow_unknown_field=True, allow_unknown_extension=True)
+    return text_format.Parse(text, kind(), allow_unknown_field=True, allow_unknown_extension=True)
 
 
 def _complaint(error: text_format.ParseError) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from google.protobuf.message import DecodeError
 
 from graphexec.errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
-from graphexec.formats.access import Access
+from graphexec.formats.access import Access, on_disk
 from graphexec.formats.features import features_parsed
 from graphexec.formats.structures import composite_spec
 from graphexec.graph import dtypes, proto, shapes, tensors
@@ -54,7 +54,8 @@ def describe(meta: proto.Message, graph: Graph, folder: Path | None, access: Acc
     """Return the graph's model, with all but its weights filled in."""
     saver = meta.saver_def
     assets = tuple(
-        Asset(asset.tensor_info.name, _asset_path(asset.filename, folder)) for asset in _asset_defs(meta)
+        Asset(asset.tensor_info.name, _asset_path(on_disk(asset.filename), folder))
+        for asset in _asset_defs(meta)
     )
     return replace(
         graph.model,

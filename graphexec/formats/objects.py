@@ -21,11 +21,11 @@ from graphexec.formats.structures import decode, describe
 from graphexec.graph import dtypes, proto
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.graph import Graph
+from graphexec.graph.library import CALLS
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import checked_attr
 
 _OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-_CALLS = ("StatefulPartitionedCall", "PartitionedCall")
 _RESTORERS = ("AssignVariableOp", "LookupTableImportV2")
 
 
@@ -123,7 +123,7 @@ class SavedObjects:
         creator = self._children(number).get("_create_resource")
         for name in self._trace_names(creator) if creator else ():  # It makes a handle by a shared name.
             attrs = {"f": FunctionRef(name), "Tin": (), "Tout": (dtypes.RESOURCE,)}
-            added.append(Node(f"_captured/{len(added)}", _CALLS[0], attrs=attrs))
+            added.append(Node(f"_captured/{len(added)}", "StatefulPartitionedCall", attrs=attrs))
             return Output(added[-1].name)
         raise UnimplementedError(
             "the function captures an object that graphexec cannot find; call a signature"
@@ -169,20 +169,24 @@ def _owner(key: str) -> str:
 def _restore_targets(graph: Graph) -> Iterator[tuple[str, Output]]:
     """Yield each checkpoint key that the model's saver reads, with the handle that its value goes to."""
     saver = graph.model.saver
-    if saver is None or (call := graph[Output.parse(saver.restore).node]).op not in _CALLS:
+    if saver is None or (call := graph[Output.parse(saver.restore).node]).op not in CALLS:
         return
     body = graph.library.instantiate(checked_attr(call.attrs, "f", "func"))
     given = {Output(node.name): tensor for node, tensor in zip(body.arguments, call.inputs, strict=False)}
     nodes = {node.name: node for node in body.pruned().nodes}
     for node in nodes.values():
-        if node.op in _RESTORERS and len(node.inputs) > 1 and node.inputs[0] in given:
-            value = node.inputs[1]
-            while (source := nodes.get(value.node)) and source.op == "Identity" and source.inputs:
-                value = source.inputs[0]
-            if source and source.op == "RestoreV2" and len(source.inputs) > 1:
-                names = nodes.get(source.inputs[1].node)
-                for name in np.ravel(names.attrs.get("value", ()) if names else ())[
-                    value.port : value.port + 1
-                ]:
-                    if isinstance(name, bytes):
-                        yield name.decode(errors="replace"), given[node.inputs[0]]
+        restores = node.op in _RESTORERS and len(node.inputs) > 1 and node.inputs[0] in given
+        if restores and (key := _key_of(node.inputs[1], nodes)) is not None:
+            yield key, given[node.inputs[0]]
+
+
+def _key_of(value: Output, nodes: dict[str, Node]) -> str | None:
+    """Return the checkpoint key that a tensor is restored from, if a constant names it."""
+    while (source := nodes.get(value.node)) and source.op == "Identity" and source.inputs:
+        value = source.inputs[0]
+    if not source or source.op != "RestoreV2" or len(source.inputs) < 2:
+        return None
+    names = nodes.get(source.inputs[1].node)
+    keys = np.ravel(names.attrs.get("value", ()) if names else ())
+    key = keys[value.port] if value.port < len(keys) else None
+    return key.decode(errors="replace") if isinstance(key, bytes) else None

@@ -13,7 +13,6 @@ from graphexec.graph import dtypes, proto, shapes, tensors
 from graphexec.graph.specs import CompositeSpec, Spec, TensorSpec
 
 _INT64 = np.dtype(np.int64)
-_MAX_RANK = 64
 
 
 def decode(message: proto.Message) -> Any:
@@ -59,7 +58,7 @@ def composite_spec(message: proto.Message) -> CompositeSpec:
             np.dtype() as dtype,
             int(rank),
             np.dtype() as index_type,
-        ) if _is_shape(shape) and 0 <= rank <= _MAX_RANK:
+        ) if _is_shape(shape) and 0 <= rank <= tensors.MAX_RANK:
             splits = (TensorSpec("row_splits", index_type, (None,)),) * rank
             return CompositeSpec("ragged", dtype, shape, (TensorSpec("values", dtype), *splits))
     inner = tuple(part for spec in specs_in(state) for part in spec.components)

@@ -7,11 +7,11 @@ Each block is followed by its compression and its checksum. A damaged table rais
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import google_crc32c
 
-from graphexec.graph.tensors import read_varint
+from graphexec.graph import varints
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_SIZE = 48
@@ -28,32 +28,14 @@ def checksum(*chunks: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def varints(numbers: Iterable[int]) -> bytes:
-    encoded = bytearray()
-    for number in numbers:
-        while number >= 0x80:
-            encoded.append(number & 0x7F | 0x80)
-            number >>= 7
-        encoded.append(number)
-    return bytes(encoded)
-
-
-def read_varints(data: bytes, count: int, at: int = 0) -> tuple[list[int], int]:
-    numbers = []
-    for _ in range(count):
-        number, at = read_varint(data, at)
-        numbers.append(number)
-    return numbers, at
-
-
 def read(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each key and value, in order."""
     if len(content) < _FOOTER_SIZE or not content.endswith(MAGIC):
         raise ValueError("its footer is missing, so it is cut off or is no checkpoint")
-    (_, _, offset, size), _ = read_varints(content[-_FOOTER_SIZE:], 4)
+    (_, _, offset, size), _ = varints.read(content[-_FOOTER_SIZE:], 4)
     end = 0
     for _, place in _records(_block(content, offset, size)):
-        (offset, size), _ = read_varints(place, 2)
+        (offset, size), _ = varints.read(place, 2)
         if offset < end:
             raise ValueError("its blocks overlap")
         end = offset + size
@@ -69,7 +51,7 @@ def _block(content: bytes, offset: int, size: int) -> bytes:
         raise ValueError("a block fails its checksum")
     if compression == _PLAIN:
         return block
-    if compression != _SNAPPY or read_varint(block, 0)[0] > _MOST_SNAPPY_EXPANSION * size:
+    if compression != _SNAPPY or varints.read(block, 1)[0][0] > _MOST_SNAPPY_EXPANSION * size:
         raise ValueError("a block is compressed in an unknown way")
     import cramjam  # Only a few old files need it.
 
@@ -84,7 +66,7 @@ def _records(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     key, at = b"", 0
     while at < end:
-        (kept, added, size), at = read_varints(block, 3, at)
+        (kept, added, size), at = varints.read(block, 3, at)
         key = key[:kept] + block[at : (at := at + added)]
         yield key, block[at : (at := at + size)]
     if at != end:
@@ -95,7 +77,7 @@ def write(records: Mapping[bytes, bytes]) -> bytes:
     content = bytearray()
 
     def append(block: bytes) -> bytes:
-        place = varints([len(content), len(block)])
+        place = varints.write([len(content), len(block)])
         content.extend(block + _TRAILER.pack(_PLAIN, checksum(block, bytes([_PLAIN]))))
         return place
 
@@ -108,6 +90,6 @@ def _pack(records: Mapping[bytes, bytes]) -> bytes:
     block, starts = bytearray(), []
     for key, value in sorted(records.items()):
         starts.append(len(block))
-        block += varints([0, len(key), len(value)]) + key + value
+        block += varints.write([0, len(key), len(value)]) + key + value
     starts = starts or [0]
     return bytes(block) + struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))

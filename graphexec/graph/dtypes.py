@@ -61,10 +61,11 @@ def as_dtype(like: Any) -> DType:
 
 def enum_name(number: int) -> str:
     """Name a DataType. A reference to a variable counts as the type that it refers to."""
-    if not 0 < number % _REF_OFFSET <= len(NAMES):
+    plain = number - _REF_OFFSET if number > _REF_OFFSET else number
+    if not 0 < plain <= len(NAMES):
         refusal = UnimplementedError if number > 0 else InvalidArgumentError
         raise refusal(f"there is no dtype with the number {number}")
-    return NAMES[number % _REF_OFFSET - 1]
+    return NAMES[plain - 1]
 
 
 @cache

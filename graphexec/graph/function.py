@@ -14,6 +14,8 @@ from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
 
 ARGUMENT = "_Arg"
+# Where a function keeps its pruned form. None means itself, since a cycle would delay freeing it.
+_PRUNED = "_pruned"
 
 
 def argument(name: str, dtype: DType) -> Node:
@@ -48,19 +50,18 @@ class Function(Displayed):
 
     def pruned(self) -> Function:
         """Return it with only the nodes that results and targets need, each after its inputs."""
-        return self._pruned or self
+        # Before Python 3.12 a cached_property has one lock for all instances, and this can take a second.
+        if _PRUNED not in vars(self):
+            nodes = self._needed()
+            vars(pruned := self if nodes == self.nodes else self.with_nodes(nodes))[_PRUNED] = None
+            vars(self).setdefault(_PRUNED, pruned)
+        return vars(self)[_PRUNED] or self
 
-    @cached_property
-    def _pruned(self) -> Function | None:
-        """None stands for the function itself, which would otherwise be freed only by the collector."""
+    def _needed(self) -> tuple[Node, ...]:
         order = self.nodes if dag.is_ordered(self.arguments + self.nodes) else dag.ordered(self.dag)
         ends = [*(tensor.node for tensor in self.results), *self.targets]
         needed = dag.needed_by({node.name: node for node in self.nodes}, ends)
-        nodes = tuple([node for node in order if node.name in needed])
-        if nodes == self.nodes:
-            return None
-        vars(pruned := self.with_nodes(nodes))["_pruned"] = None  # It need not find that out again.
-        return pruned
+        return tuple([node for node in order if node.name in needed])
 
     def with_nodes(self, nodes: Iterable[Node]) -> Function:
         return replace(self, nodes=tuple(nodes))

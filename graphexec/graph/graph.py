@@ -17,8 +17,7 @@ from graphexec.graph.library import Library
 from graphexec.graph.model import Model
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import checked_attr
-from graphexec.graph.specs import SignatureSpec
-from graphexec.graph.specs import TensorSpec as TensorSpec
+from graphexec.graph.specs import SignatureSpec, TensorSpec
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 # Up to this GraphDef version, a placeholder's shape could not tell a scalar from "unknown".

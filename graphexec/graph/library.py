@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from graphexec.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError, did_you_mean
-from graphexec.graph import proto
+from graphexec.graph import proto, tensors
 from graphexec.graph.attrs import Attrs, FunctionRef
 from graphexec.graph.displayed import Displayed
 from graphexec.graph.function import Function, argument
@@ -16,6 +19,8 @@ from graphexec.graph.op_table import find_op
 from graphexec.graph.opdef import OpDef, spans
 
 T = TypeVar("T")
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 # A function that hands itself ever larger attrs would otherwise be instantiated without end.
 MAX_INSTANCES, _MAX_ATTR_TEXT = 256, 1 << 16
@@ -71,7 +76,7 @@ class Library(Mapping[str, Function], Displayed):
             hint = did_you_mean(reference.name, self)
             raise NotFoundError(f"the library has no function called {reference.name!r}.{hint}")
         bindings = signature.checked_attrs(reference.attrs)
-        instances, key = self._instances.setdefault(reference.name, {}), repr(bindings)
+        instances, key = self._instances.setdefault(reference.name, {}), _spelled(bindings)
         if key not in instances:
             if len(instances) >= MAX_INSTANCES or len(key) > _MAX_ATTR_TEXT:
                 raise ResourceExhaustedError(
@@ -80,6 +85,20 @@ class Library(Mapping[str, Function], Displayed):
             reader = _BodyReader(self, self._definitions[reference.name], signature, bindings)
             instances.setdefault(key, reader.function())
         return instances[key]
+
+
+def _spelled(value: Any) -> str:
+    """Write attrs so that no two sets read alike. An array's repr would round and abridge it."""
+    match value:
+        case Mapping():
+            return f"{{{', '.join(f'{name!r}: {_spelled(value[name])}' for name in value)}}}"
+        case tuple():
+            return f"({', '.join(map(_spelled, value))})"
+        case FunctionRef():
+            return f"{value.name!r}{_spelled(value.attrs)}"
+        case np.ndarray():
+            return f"<{hashlib.blake2b(tensors.to_proto(value).SerializeToString()).hexdigest()}>"
+    return repr(value)
 
 
 class _BodyReader:
@@ -108,9 +127,9 @@ class _BodyReader:
     def function(self) -> Function:
         nodes = tuple(map(self._node, self.definition.node_def))
         returned = dict(self.definition.ret)
-        results = [
-            tensor for arg in self.signature.outputs for tensor in self._tensors(returned.get(arg.name, ""))
-        ]
+        if unset := [arg.name for arg in self.signature.outputs if arg.name not in returned]:
+            raise InvalidArgumentError(f"{self.signature.name!r} has no tensor for its result {unset[0]!r}")
+        results = [tensor for arg in self.signature.outputs for tensor in self._tensors(returned[arg.name])]
         # Bodies older than control outputs rely on every stateful node running.
         stateful = (node.name for node in nodes if (op := self.library.signature(node.op)) and op.stateful)
         targets = dict.fromkeys([*stateful, *sorted(self.definition.control_ret.values())])

@@ -11,13 +11,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
-from graphexec.graph import dtypes, proto, shapes
+from graphexec.graph import dtypes, proto, shapes, varints
 from graphexec.graph.dtypes import DType
 from graphexec.limits import check_size
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-_MAX_RANK = 64  # NumPy's
+MAX_RANK = 64  # NumPy's
 
 # The field that lists a dtype's elements, and the type that each entry of the list stands for.
 _LISTS = {
@@ -40,11 +40,7 @@ def from_proto(message: proto.Message) -> Array:
     if dtypes.is_opaque(dtype):
         raise UnimplementedError(f"a constant of type {dtypes.name_of(dtype)} cannot be decoded")
     dtype = dtypes.storage(dtype)
-    shape = tuple([dim.size for dim in message.tensor_shape.dim])
-    is_vast_and_empty = 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize
-    if len(shape) > _MAX_RANK or is_vast_and_empty:
-        raise InvalidArgumentError(f"no array can have the shape {reprlib.repr(list(shape))}")
-    check_size(shape, dtype)
+    shape = shape_of(message)
     size = math.prod(shape)
     if content := message.tensor_content:
         flat = _unpack_strings(content, size) if dtype.kind == "O" else _unpack_numbers(content, size, dtype)
@@ -52,6 +48,17 @@ def from_proto(message: proto.Message) -> Array:
         flat = _repeat_last(_listed_elements(message, dtype)[:size], size)
     flat.setflags(write=False)
     return flat.reshape(shape)
+
+
+def shape_of(message: proto.Message) -> tuple[int, ...]:
+    """Return a TensorProto's shape, having seen that an array may have it."""
+    dtype = dtypes.storage(dtypes.from_enum(message.dtype))
+    shape = tuple([dim.size for dim in message.tensor_shape.dim])
+    is_vast_and_empty = 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize
+    if len(shape) > MAX_RANK or is_vast_and_empty:
+        raise InvalidArgumentError(f"no array can have the shape {reprlib.repr(list(shape))}")
+    check_size(shape, dtype)
+    return shape
 
 
 def handle_from_proto(message: proto.Message) -> proto.Message:
@@ -62,11 +69,7 @@ def handle_from_proto(message: proto.Message) -> proto.Message:
     if not message.tensor_content:
         return message.resource_handle_val[0]
     try:
-        return (
-            proto.TensorProto()
-            .resource_handle_val.add()
-            .FromString(*_unpack_strings(message.tensor_content, 1))
-        )
+        return proto.ResourceHandleProto.FromString(*_unpack_strings(message.tensor_content, 1))
     except DecodeError as error:
         raise InvalidArgumentError(f"the handle cannot be decoded: {error}") from None
 
@@ -102,23 +105,10 @@ def _unpack_numbers(content: bytes, size: int, dtype: DType) -> Array:
 
 def _unpack_strings(content: bytes, size: int) -> Array:
     """Read `size` lengths, then the strings themselves."""
-    lengths, at = [], 0
-    for _ in range(size):
-        length, at = read_varint(content, at)
-        lengths.append(length)
+    lengths, at = varints.read(content, size)
     if at + sum(lengths) != len(content):
         raise InvalidArgumentError("the lengths in a string constant do not add up to its size")
     return np.array([content[at : (at := at + length)] for length in lengths], object)
-
-
-def read_varint(data: bytes, at: int) -> tuple[int, int]:
-    """Return the base-128 integer that starts at `at`, and where it ends."""
-    value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, at + count + 1
-    raise InvalidArgumentError("a variable-length integer is cut off")
 
 
 def to_proto(array: Array) -> proto.Message:

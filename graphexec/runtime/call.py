@@ -12,7 +12,7 @@ from typing import Any, Self, TypeAlias
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
-from graphexec.graph.graph import TensorSpec
+from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.boundary import Feed, owned
 from graphexec.runtime.events import Stream, Watch, all_but_constants, reporting
 from graphexec.runtime.lanes import on_worker

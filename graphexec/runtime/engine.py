@@ -12,14 +12,15 @@ from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 
 from graphexec.compiler.cut import cut, expose
-from graphexec.compiler.support import refuse_starved_queues
+from graphexec.compiler.starved_queues import refuse_starved_queues
 from graphexec.errors import InvalidArgumentError
 from graphexec.formats.access import Access
 from graphexec.formats.saver import with_saver
 from graphexec.framework.current import current_lane
 from graphexec.framework.file_system import FileSystem
-from graphexec.graph.graph import Graph, TensorSpec
+from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
+from graphexec.graph.specs import TensorSpec
 from graphexec.graph.weights import Weights
 from graphexec.runtime.call import Call, Pack
 from graphexec.runtime.lanes import on_worker

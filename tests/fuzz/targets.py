@@ -9,7 +9,7 @@ import numpy as np
 
 import graphexec as gx
 from graphexec.formats import table
-from graphexec.graph import dtypes, files, op_table, proto, shapes
+from graphexec.graph import dtypes, files, op_syntax, op_table, proto, shapes
 from graphexec.graph import tensors as tensor_protos
 from graphexec.limits import limit_memory
 from tests.fuzz.mutations import mutate_bytes, mutate_message, mutate_text
@@ -103,7 +103,7 @@ def tensors(random, folder):
 
 
 def op_signatures(random, folder):
-    row = op_table.format_row(op_table.find_op(random.choice(_op_names()))).split("\t")
+    row = op_syntax.format_row(op_table.find_op(random.choice(_op_names()))).split("\t")
     at = random.randint(1, 3)
     words = row[at].split(" ")
     words[word] = mutate_text(random, words[word := random.randrange(len(words))], words)
