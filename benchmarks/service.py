@@ -90,6 +90,7 @@ async def soak():
     async with gx.Session(g.load()) as session:
         step, row = session.bind(y, [x]), normal(1, 16)
         await step.warm(row)
+        costs = []
         for callers in 1_000, 10_000:
             start = time.process_time()
             with collections_timed() as pauses:
@@ -97,6 +98,9 @@ async def soak():
             cost, collecting = np.array([time.process_time() - start, sum(pauses)]) / len(latencies) * 1e6
             each = f"{cost:.0f} µs of CPU each, {collecting:.0f} of them collecting garbage"
             report(f"{callers:,}: {rate:,.0f} steps/s, {percentiles(latencies)}, {each}")
+            costs.append(cost)
+    growth = costs[1] / costs[0]
+    report(f"with ten times as many in flight, a step costs {growth:.2f} times as much", growth < 1.5)
 
 
 def export_ranker(folder):

@@ -4,12 +4,14 @@ import asyncio
 import gc
 import itertools
 import os
+import weakref
 
 import numpy as np
 import pytest
 
 import graphexec as gx
 from graphexec.runtime import engine
+from tests.fixtures import TF2
 from tests.probes import custom
 
 
@@ -70,3 +72,20 @@ async def test_plans_that_are_dropped_leave_nothing(g, monkeypatch):
 
     async with gx.Session(g.load(), native=False) as session:
         assert await growth(work, 10, 50) < 2
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def test_a_model_that_is_swapped_out_goes_without_the_garbage_collector(no_collector):
+    async with await gx.Session.open(TF2) as session:
+        session.signatures["serving_default"].explain()
+        graph = weakref.ref(session.graph)
+    del session
+    for _ in range(100):  # The worker that opened it may not have let go yet.
+        await asyncio.sleep(0.01 * bool(graph()))
+    assert graph() is None

@@ -49,6 +49,8 @@ class _Abandoned(BaseException):
 
 
 class _InPlace:
+    """The lane of work on the event loop that can start again elsewhere."""
+
     alert = True
 
     def __init__(self, step: Step) -> None:
@@ -65,6 +67,8 @@ class _InPlace:
 
 
 class _Worker:
+    """The lane of work on a worker thread, which stops once nobody waits for it."""
+
     alert = True
 
     def __init__(self, step: Step | None) -> None:
@@ -78,7 +82,7 @@ class _Worker:
         if self.step is not None and self.step.alert:
             self.step.poll()
         if (now := time.perf_counter()) > self.next_pause:
-            time.sleep(0)  # Offer the GIL, which the event loop would otherwise wait 5 ms for.
+            time.sleep(0)  # Offer the GIL, so that the event loop need not wait for its turn.
             self.next_pause = now + BUDGET_SECONDS
 
     def expect_delay(self) -> None:
@@ -86,6 +90,8 @@ class _Worker:
 
 
 class _Aside(_Worker):
+    """The lane of work in the background, which stops when its session closes."""
+
     def poll(self) -> None:
         self.abandoned = self.step is None or self.step.host.closed
         super().poll()
@@ -117,7 +123,8 @@ class Pacer:
         callees = [callee for operation in operations for callee in operation.callees]
         self.trusted = all(each.trusted for each in operations) and all(each.trusted for each in callees)
         self.restartable = all(operation.effect is not Effect.WRITES for operation in operations)
-        self.unbudgeted = [] if self.restartable else branches_of(operations)
+        # The functions that would run in place with no budget to stop them, or None if they may loop.
+        self._unbudgeted = [] if self.restartable else branches_of(operations)
         self.seconds = len(operations) * _SECONDS_PER_OPERATION if self.trusted else math.inf
         self.size = _SMALL_BYTES
 
@@ -135,10 +142,10 @@ class Pacer:
         return await on_worker(partial(self._timed, work, size), polls=self.trusted)
 
     def _is_brief(self, size: int) -> bool:
-        if self.unbudgeted is None:
+        if self._unbudgeted is None:
             return False
         growth, worst = size / self.size if size > self.size else 1, self.seconds
-        for branch in self.unbudgeted:
+        for branch in self._unbudgeted:
             worst += branch.seconds
         return self.seconds * growth < BRIEF_SECONDS and worst * growth < BUDGET_SECONDS
 
