@@ -27,7 +27,7 @@ CONSTRUCTED = {"Pool", "Session", "Variable"}
 INTERNAL = {
     *("Cell", "blame", "blamed", "checked_outputs", "components", "declared_shape", "did_you_mean"),
     *("discard", "ended", "found", "guarded_inputs", "handle_effect", "output_is_ref", "result_dtypes"),
-    *("call", "engine", "resolve", "resolve_planned", "send", "take_all"),
+    *("call", "engine", "headline", "resolve", "resolve_planned", "send", "take_all"),
 }
 
 Entry = griffe.Object | griffe.Alias
