@@ -251,3 +251,16 @@ def test_feeds_that_are_no_dict_of_names_are_refused(g, feeds):
 
 def test_a_large_complex_number_is_finite():
     assert first_nonfinite(gx.function(lambda x: -x), np.complex64(3e38 + 3e38j)) is None
+
+
+async def test_runs_that_share_a_plan_each_report_their_own():
+    @gx.op
+    async def late(x):
+        await asyncio.sleep(0)
+        return x
+
+    echo = gx.function(lambda x: gx.for_loop(0, x, 1, lambda _, x: late(x), x))
+    observe(echo, 1)
+    with patch("graphexec.runtime.plan.Planner.plan_step", side_effect=AssertionError("it planned again")):
+        runs = await asyncio.gather(*(analysis.aobserve(echo, turns) for turns in (2, 3)))
+    assert [run["for"].turns for run in runs] == [2, 3]

@@ -77,21 +77,49 @@ class Freezer:
 
     def evaluate(self, nodes: Sequence[Node]) -> Any:
         """Return the last node's output, in the session."""
-        graph = self.session.graph.with_nodes(nodes)
-        return self.session.engine.new_call(graph, (), [nodes[-1].name], ()).run_sync([])[0]
+        return self._run(nodes, [nodes[-1].name])[0]
 
-    def state_of(self, node: Node, function: Function) -> _State:
+    def _run(self, nodes: Sequence[Node], fetches: Sequence[str]) -> Any:
+        return self.session.engine.new_call(self.session.graph.with_nodes(nodes), (), fetches, ()).run_sync(
+            []
+        )
+
+    def states_in(self, function: Function) -> dict[Output, _State]:
+        """Return the variables and tables that a function's own nodes name."""
+        named = [
+            node
+            for node in function.nodes
+            if node.op in VARIABLES + TABLES and node.attr("shared_name") != ANONYMOUS_NAME
+        ]
+        states = self._variables([node for node in named if node.op in VARIABLES])
+        states += [self._table_state(node, function) for node in named if node.op in TABLES]
+        return {Output(state.name): state for state in states}
+
+    def _variables(self, variables: Sequence[Node]) -> list[_State]:
+        """Read them all in one step."""
+        nodes, ends = [], []
+        for node in variables:
+            if dtypes.is_opaque(dtype := node.attr("dtype")):
+                raise UnimplementedError(
+                    f"a constant cannot hold a {dtypes.name_of(dtype)}", node.name, node.op
+                )
+            nodes.append(replace(node, control_inputs=()))
+            if node.op == "VarHandleOp":
+                nodes.append(
+                    Node(f"{node.name}:read", "ReadVariableOp", (Output(node.name),), {"dtype": dtype})
+                )
+            ends.append(nodes[-1].name)
+        return [
+            _State(node.name, np.asarray(value), node.attr("dtype"), is_ref=node.op in REF_VARIABLES)
+            for node, value in zip(variables, self._run(nodes, ends) if ends else (), strict=True)
+        ]
+
+    def _table_state(self, node: Node, function: Function) -> _State:
         nodes = [replace(node, control_inputs=())]
-        if node.op in TABLES:
-            if node.inputs:
-                nodes = list(replace(function, results=(Output(node.name),), targets=()).pruned().nodes)
+        if node.inputs:
+            nodes = list(replace(function, results=(Output(node.name),), targets=()).pruned().nodes)
+        with node.blamed():
             return _State(node.name, np.zeros((), INDEX), INDEX, self._table(self.evaluate(nodes)))
-        if dtypes.is_opaque(dtype := node.attr("dtype")):
-            raise UnimplementedError(f"a constant cannot hold a {dtypes.name_of(dtype)}")
-        if node.op == "VarHandleOp":
-            nodes.append(Node(f"{node.name}/read", "ReadVariableOp", (Output(node.name),), {"dtype": dtype}))
-        value = np.asarray(self.evaluate(nodes))
-        return _State(node.name, value, dtype, is_ref=node.op in REF_VARIABLES)
 
     def _table(self, handle: Any) -> Table:
         is_new = isinstance(handle, ResourceHandle)
@@ -107,6 +135,7 @@ class _Body:
         self.freezer, self.function = freezer, function
         pairs = zip(function.arguments, given, strict=True)
         self.states = {Output(node.name): state for node, state in pairs if state}
+        self.states |= freezer.states_in(function)
         self.taken = {node.name for node in function.arguments + function.nodes}
         self.nodes: list[Node] = []
         self.roots = {node.name for node in function.arguments}  # These are in no TF1 loop or branch.
@@ -128,8 +157,7 @@ class _Body:
 
     def _rewrite(self, node: Node) -> Node:
         given = tuple(map(self.states.get, node.inputs))
-        if node.op in VARIABLES + TABLES and node.attr("shared_name") != ANONYMOUS_NAME:
-            state = self.states[Output(node.name)] = self.freezer.state_of(node, self.function)
+        if node.op in VARIABLES + TABLES and (state := self.states.get(Output(node.name))):
             return Node(node.name, "Const", (), _constant(state.value, state.dtype), node.control_inputs)
         if node.op in _CALLERS:
             return self._caller(node, tuple(each if each and not each.is_ref else None for each in given))

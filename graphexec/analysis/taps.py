@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 from graphexec.compiler.nesting import Nested
 from graphexec.compiler.program import Program
@@ -106,6 +107,9 @@ class Request(NamedTuple):
         return cls(session.engine.call(fetches, feeds, targets), list(feeds.values()), timeout)
 
 
+Around: TypeAlias = Callable[[Operation], Operation]
+
+_tap: ContextVar[Tap] = ContextVar("tap")
 _place: ContextVar[Place] = ContextVar("place")
 
 
@@ -116,61 +120,38 @@ class _Overhead(threading.local):
 
 
 class Tap:
-    """Plans a step for one listener. `around` may wrap each of the step's own operations once more."""
+    """One run of a step, for one listener. `around` may wrap each of the step's own operations once more."""
 
-    def __init__(
-        self, request: Request, listener: Listener, around: Callable[[Operation], Operation] | None = None
-    ) -> None:
-        self._request, self._listener, self._around = request, listener, around
-        self._lock, self._overhead = threading.Lock(), _Overhead()
+    def __init__(self, request: Request, listener: Listener, around: Around | None = None) -> None:
+        self._request, self.listener, self._around = request, listener, around
+        self._lock, self.overhead = threading.Lock(), _Overhead()
         self.start = self.seconds = 0.0
 
     async def run(self) -> Any:
         """Run the step, and return what it returns."""
         call, values, timeout = self._request
-        plan = await on_worker(lambda: call.planner.plan_step(call.step, self._tapped))
-        token = _place.set(Place())
+        plan = await self._plan(call)
+        tap_token, place_token = _tap.set(self), _place.set(Place())
         try:
             for spec, value in zip(call.feeds, call.inputs(values), strict=True):
-                self._listener.given(Place(), Output.parse(spec.name), value)
+                self.listener.given(Place(), Output.parse(spec.name), value)
             self.start = time.perf_counter()
             return await call.run(values, timeout, plan=plan)
         finally:
             self.seconds = time.perf_counter() - self.start
-            _place.reset(token)
+            _place.reset(place_token)
+            _tap.reset(tap_token)
 
-    def _tapped(self, program: Program) -> Program:
-        operations = map(self._reporting, program.operations)
-        if self._around and not program.name:
-            operations = map(self._around, operations)
-        return program.with_operations(operations)
+    async def _plan(self, call: Call) -> Plan:
+        """The plan serves any number of taps. The call holds it, since it may refer back to the call."""
+        kept = {} if self._around else vars(call)
+        if "tapped_plan" not in kept:
+            observe = partial(_tapped, around=self._around)
+            kept["tapped_plan"] = await on_worker(lambda: call.planner.plan_step(call.step, observe))
+        plan: Plan = kept["tapped_plan"]
+        return plan
 
-    def _reporting(self, bare: Operation) -> Operation:
-        def run(*inputs: Any) -> Sequence[Any]:
-            operation, calls = counting_turns(bare, self._inside)
-            earlier, start = self._overhead.seconds, time.perf_counter()
-            try:
-                outputs = operation.call(inputs)
-            except Exception as error:
-                self._report(bare, inputs, error, start, calls)
-                raise
-            self._report(bare, inputs, outputs, start, calls, self._overhead.seconds - earlier)
-            return outputs
-
-        async def run_async(*inputs: Any) -> Sequence[Any]:
-            operation, calls = counting_turns(bare, self._inside)
-            start = time.perf_counter()
-            try:
-                outputs = await operation.call_async(inputs)
-            except BaseException as error:
-                self._report(bare, inputs, error, start, calls)
-                raise
-            self._report(bare, inputs, outputs, start, calls)
-            return outputs
-
-        return bare.running(run_async if bare.awaits else run, effect=current.Effect.WRITES, traceable=False)
-
-    def _report(
+    def report(
         self,
         operation: Operation,
         inputs: Sequence[Any],
@@ -184,32 +165,66 @@ class Tap:
         times = start - self.start, end - self.start, end - start - overhead
         ran = Ran(operation, _place.get(), inputs, outputs, *times, calls)
         if isinstance(outcome, BaseException):
-            self._tell(self._listener.failed, ran, outcome)
+            self.tell(self.listener.failed, ran, outcome)
         else:
-            self._tell(self._listener.ran, ran)
+            self.tell(self.listener.ran, ran)
 
-    def _tell(self, method: Callable[..., None], *news: Any) -> None:
+    def tell(self, method: Callable[..., None], *news: Any) -> None:
         start = time.perf_counter()
         with self._lock:
             method(*news)
-        self._overhead.seconds += time.perf_counter() - start
+        self.overhead.seconds += time.perf_counter() - start
 
-    @contextmanager
-    def _inside(self, plan: Plan, frame: Frame, inputs: Sequence[Any]) -> Iterator[None]:
-        """Say where the nodes of a called function are, while it runs."""
-        outer = _place.get()
-        path = (*outer.path, frame)
-        if isinstance(plan.function, Nested):  # The nodes of a TF1 loop have their names in the graph.
-            place = Place(path, outer.prefix, outer.function, outer)
-        else:
-            place = Place(path, _prefix(plan, frame, outer), plan.name, outer)
-            for node, value in zip(plan.function.arguments, inputs, strict=True):
-                self._tell(self._listener.given, place, Output(node.name), value)
-        token = _place.set(place)
+
+def _tapped(program: Program, around: Around | None) -> Program:
+    operations = map(_reporting, program.operations)
+    return program.with_operations(map(around, operations) if around and not program.name else operations)
+
+
+def _reporting(bare: Operation) -> Operation:
+    def run(*inputs: Any) -> Sequence[Any]:
+        tap = _tap.get()
+        operation, calls = counting_turns(bare, _inside)
+        earlier, start = tap.overhead.seconds, time.perf_counter()
         try:
-            yield
-        finally:
-            _place.reset(token)
+            outputs = operation.call(inputs)
+        except Exception as error:
+            tap.report(bare, inputs, error, start, calls)
+            raise
+        tap.report(bare, inputs, outputs, start, calls, tap.overhead.seconds - earlier)
+        return outputs
+
+    async def run_async(*inputs: Any) -> Sequence[Any]:
+        tap = _tap.get()
+        operation, calls = counting_turns(bare, _inside)
+        start = time.perf_counter()
+        try:
+            outputs = await operation.call_async(inputs)
+        except BaseException as error:
+            tap.report(bare, inputs, error, start, calls)
+            raise
+        tap.report(bare, inputs, outputs, start, calls)
+        return outputs
+
+    return bare.running(run_async if bare.awaits else run, effect=current.Effect.WRITES, traceable=False)
+
+
+@contextmanager
+def _inside(plan: Plan, frame: Frame, inputs: Sequence[Any]) -> Iterator[None]:
+    """Say where the nodes of a called function are, while it runs."""
+    tap, outer = _tap.get(), _place.get()
+    path = (*outer.path, frame)
+    if isinstance(plan.function, Nested):  # The nodes of a TF1 loop have their names in the graph.
+        place = Place(path, outer.prefix, outer.function, outer)
+    else:
+        place = Place(path, _prefix(plan, frame, outer), plan.name, outer)
+        for node, value in zip(plan.function.arguments, inputs, strict=True):
+            tap.tell(tap.listener.given, place, Output(node.name), value)
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
 
 
 def _prefix(plan: Plan, frame: Frame, outer: Place) -> str:
