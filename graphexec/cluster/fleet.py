@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Mapping
+import pickle
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
 
-from graphexec.cluster.replica import Replica, Restarted
+from graphexec.cluster.replica import Replica, Restarted, Streaming
 from graphexec.cluster.requests import Failure, Request
 from graphexec.errors import UnavailableError
 from graphexec.framework.waiting import Line
+from graphexec.runtime.events import Event
 from graphexec.runtime.loops import uninterrupted
+
+Listen: TypeAlias = Callable[[Event], Awaitable[None]]
 
 # Well under the 1,000 calls that Ray lets an async actor hold, so that a `stop` always gets in.
 MAX_STEPS_PER_REPLICA = 256
@@ -78,24 +82,19 @@ class Fleet:
                 f"The cluster has {ray.cluster_resources().get('CPU', 0):g} CPUs in all."
             )
 
-    async def run(self, message: tuple[Any, ...], member: Member | None = None) -> Any:
+    async def run(self, message: tuple[Any, ...], member: Member | None, listen: Listen | None) -> Any:
         """Run a step once. If cancelled, wait until the replica has stopped it and cleaned up."""
-        while isinstance(outcome := await self._send(message, member), Restarted):
+        while isinstance(outcome := await self._send(message, member, listen), Restarted):
             member = None
         return _checked(outcome)
 
-    async def _send(self, message: tuple[Any, ...], member: Member | None) -> Any:
+    async def _send(self, message: tuple[Any, ...], member: Member | None, listen: Listen | None) -> Any:
         with self._line.lock:
             member = self._take(member) if member or not self._line else None
         member = member or await self._wait_for_room()
         try:
-            number = next(self._numbers)
-            answer = member.actor.run.remote((number, *message))
-            try:
-                outcome = await answer
-            except asyncio.CancelledError:
-                await uninterrupted(_stop(member.actor, number, answer))
-                raise
+            step = member.actor, next(self._numbers), message
+            outcome = await (_streamed(*step, listen) if listen else _answer(*step))
         except _LOSSES as error:
             self._lose(member)
             raise ReplicaLostError("its replica died") from error
@@ -153,6 +152,29 @@ class Fleet:
         if was_up:  # Ray holds this call until the actor is back.
             opening = member.actor.open.options(max_task_retries=-1).remote(self._parcel)
             opening.future().add_done_callback(answered)
+
+
+async def _answer(actor: Any, number: int, message: tuple[Any, ...]) -> Any:
+    answer = actor.run.remote((number, *message))
+    try:
+        return await answer
+    except asyncio.CancelledError:
+        await uninterrupted(_stop(actor, number, answer))
+        raise
+
+
+async def _streamed(actor: Any, number: int, message: tuple[Any, ...], listen: Listen) -> Any:
+    """Ask for each event once the last has been read, so that the step waits for its reader."""
+    try:
+        outcome = await _answer(actor, number, message)
+        while isinstance(outcome, Streaming):
+            if outcome.event:
+                await listen(pickle.loads(outcome.event))
+            outcome = await actor.read.remote(number)
+        return outcome
+    finally:
+        with suppress(TimeoutError, *_LOSSES):
+            await uninterrupted(asyncio.wait_for(actor.end_stream.remote(number), PATIENCE_SECONDS))
 
 
 async def _stop(actor: Any, number: int, answer: Any) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import ray
 
 from graphexec.cluster.joining import granted_cpus
-from graphexec.cluster.requests import Request, cloudpickle, pickled
+from graphexec.cluster.requests import Request, can_be_pickled, cloudpickle
 from graphexec.compose.function import Composed
 from graphexec.compose.variable import Variable
 from graphexec.errors import AlreadyExistsError, InvalidArgumentError
@@ -45,7 +45,7 @@ class Parcel:
             self.kernels = set(_users_kernels(ops))
             payload: Any = _Made(_open_session, model, options)
         else:  # Which ops it needs is known only once it is traced.
-            self.kernels = set(filter(_can_be_pickled, _users_kernels(registered_ops())))
+            self.kernels = set(filter(can_be_pickled, _users_kernels(registered_ops())))
             ops = {kernel.op for kernel in self.kernels}
             payload = model
         declarations = [_Made(_declare, format_row(op)) for op in map(find_op, ops) if op]
@@ -74,12 +74,6 @@ def _users_kernels(ops: Iterable[str]) -> Iterator[KernelDef]:
     return (kernel for op in ops for kernel in kernels_for(op) if is_users(kernel))
 
 
-def _can_be_pickled(kernel: KernelDef) -> bool:
-    with suppress(InvalidArgumentError):
-        return bool(pickled(kernel))
-    return False
-
-
 class _Made:
     """Unpickles as `function(*args)`."""
 
@@ -96,7 +90,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         match value:
             case Composed():  # Its function goes as state, since that may refer back to it.
-                state = value._python, value._options, value.timeout
+                state = value.python, value.options, value.timeout
                 return object.__new__, (Composed,), state, None, None, _compose
             case Variable():
                 return _variable, (value.read(), value.dtype, value.name)
@@ -144,7 +138,7 @@ def _compose(function: Composed[Any], state: tuple[Any, ...]) -> None:
     python, options, timeout = state
     Composed.__init__(function, python, _with_threads(options))
     function.timeout = timeout
-    opened.append(function._session)
+    opened.append(function.session)
 
 
 def _variable(value: Any, dtype: Any, name: str) -> Variable:

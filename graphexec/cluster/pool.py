@@ -8,7 +8,7 @@ from typing import Any, Self
 from graphexec.cluster.fleet import Fleet
 from graphexec.cluster.joining import join_ray
 from graphexec.cluster.parcel import Parcel
-from graphexec.cluster.remote import Front, Link, RemotePlanner
+from graphexec.cluster.remote import Front, Link, RemoteCall, RemotePlanner
 from graphexec.cluster.requests import Request
 from graphexec.compose.function import Composed
 from graphexec.errors import FailedPreconditionError, InvalidArgumentError
@@ -65,7 +65,7 @@ class Pool(Runnable):
         self._link: Link | None = None
         self._calls: dict[object, Call] = {}  # of a composed function, by trace
         if isinstance(model, Composed):
-            self.name, self.timeout = model._name, model.timeout
+            self.name, self.timeout, self._watch = model.name, model.timeout, model._watch
 
     def __repr__(self) -> str:
         return f"<Pool of {self.replicas} replicas: {self._model!r}>"
@@ -124,10 +124,10 @@ class Pool(Runnable):
     def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
         if not isinstance(self._model, Composed):
             raise InvalidArgumentError(f"{self!r} cannot be called; use its run, bind or signatures")
-        trace, values = self._model._traced(args, kwargs, elsewhere=True)
+        trace, values = self._model.traced(args, kwargs, elsewhere=True)
         if trace not in self._calls:
             planner = RemotePlanner(self._front, self._open_link(), lambda _: Request(trace.keywords))
-            self._calls[trace] = trace.new_call(planner)
+            self._calls[trace] = trace.new_call(planner, RemoteCall)
         return self._calls[trace], values
 
     async def _start(self) -> None:

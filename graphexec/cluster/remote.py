@@ -7,13 +7,14 @@ the same code as for any session.
 from __future__ import annotations
 
 import asyncio
+import copy
 import pickle
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphexec.cluster.effects import outside_effect
-from graphexec.cluster.fleet import Fleet, Member, ReplicaLostError
+from graphexec.cluster.fleet import Fleet, Listen, Member, ReplicaLostError
 from graphexec.cluster.requests import Request, pickled
 from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import InvalidArgumentError, UnavailableError, UnimplementedError
@@ -22,6 +23,9 @@ from graphexec.framework.registry import KernelDef
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
+from graphexec.runtime.call import Call
+from graphexec.runtime.engine import Engine
+from graphexec.runtime.events import Stream, Watch, all_but_constants
 from graphexec.runtime.lanes import running_step
 from graphexec.runtime.plan import Observe, Plan, Planner
 from graphexec.runtime.session import Session
@@ -38,10 +42,33 @@ class Link:
 
 
 class Front(Session):
-    """Holds no variables or tables: the replicas restore those."""
+    """Holds no variables or tables, and computes nothing: the replicas do."""
 
     def _initialize(self) -> None:
-        pass
+        self.close()  # The engine that it was made with has checked the options.
+        self.engine = _RemoteEngine(self.graph, replace(self.engine.options, threads=None))
+
+
+class _RemoteEngine(Engine):
+    def new_call(self, *request: Any, **named: Any) -> Call:
+        call = super().new_call(*request, **named)
+        return RemoteCall(call.planner, call.step, call.feeds, call.pack)
+
+
+class RemoteCall(Call):
+    """Its nodes are watched where they run, and their events relayed."""
+
+    def stream(
+        self, values: Sequence[Any], timeout: float | None = None, watch: Watch | None = None
+    ) -> Stream:
+        async def run() -> Any:
+            plan = copy.copy(self.plan)
+            assert isinstance(plan, _RemotePlan)
+            plan.watch, plan.listen = pickled(watch or all_but_constants), stream.send
+            return await self.run(values, timeout, plan=plan)
+
+        stream = Stream(run)
+        return stream
 
 
 class RemotePlanner(Planner):
@@ -51,12 +78,16 @@ class RemotePlanner(Planner):
 
     def plan_step(self, step: Function, observe: Observe | None = None) -> Plan:
         if observe is not None:
-            raise UnimplementedError("a pool's step cannot be streamed; stream a gx.function that calls it")
+            raise UnimplementedError("a pool's step cannot be analysed; do that in a gx.Session")
         refuse_missing_ops(step, self.graph.library)
         return _RemotePlan(step, self.graph, self._link, self._request(step))
 
 
 class _RemotePlan(Plan):
+    # For one streamed run: the pickled choice of nodes, and who hears of them.
+    watch: bytes | None = None
+    listen: Listen | None = None
+
     def __init__(self, step: Function, graph: Graph, link: Link, request: Request) -> None:
         super().__init__(step, graph.result_dtypes(step))
         self._link, self._request = link, request
@@ -70,7 +101,7 @@ class _RemotePlan(Plan):
     async def __call__(self, *inputs: Any) -> Sequence[Any]:
         step = running_step()
         values = pickled(inputs) if self._has_objects else inputs
-        message = tuple(self._request), values, step.timeout, step.compile_now
+        message = tuple(self._request), values, step.timeout, step.compile_now, self.watch
         results = await (self._run_on_all(message) if step.compile_now else self._run(message))
         return list(pickle.loads(results) if self._has_objects else results)
 
@@ -88,8 +119,10 @@ class _RemotePlan(Plan):
         tries = 0
         while True:
             try:
-                return await self._link.fleet.run(message, None if tries else member)
+                return await self._link.fleet.run(message, None if tries else member, self.listen)
             except ReplicaLostError as error:
+                if self.listen:  # Another try would repeat the events.
+                    raise
                 tries += 1
                 if refusal := self._refusal():
                     raise refusal from error.__cause__

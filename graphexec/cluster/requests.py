@@ -38,6 +38,12 @@ def pickled(values: Any) -> bytes:
         raise InvalidArgumentError(f"a value cannot be sent to or from a replica: {error}") from error
 
 
+def can_be_pickled(value: Any) -> bool:
+    with suppress(InvalidArgumentError):
+        return bool(pickled(value))
+    return False
+
+
 class ReplicaTraceback(Exception):
     """Shows where on a replica an error was raised, as that error's cause."""
 

@@ -57,7 +57,7 @@ def function(python: Callable[..., Any] | None = None, /, **options: Unpack[Opti
     return functools.partial(function, **options) if python is None else Composed(python, options)
 
 
-class _Trace:
+class Trace:
     """The function for one set of dtypes, and its plan once that has been made."""
 
     def __init__(self, name: str, python: Callable[..., Any], arguments: inspect.BoundArguments) -> None:
@@ -87,9 +87,9 @@ class _Trace:
                 self.call = self.new_call(session.engine.planner)
             return self.call
 
-    def new_call(self, planner: Planner) -> Call:
+    def new_call(self, planner: Planner, kind: type[Call] = Call) -> Call:
         step = replace(self.function, name="").pruned()
-        return Call(planner, step, self.feeds, lambda got: self.build(iter(got)))
+        return kind(planner, step, self.feeds, lambda got: self.build(iter(got)))
 
 
 def _positional_names(arguments: inspect.BoundArguments) -> list[str]:
@@ -105,16 +105,16 @@ class Composed(Runnable, Displayed, Generic[P]):
     _watch = staticmethod(is_an_op)
 
     def __init__(self, python: Callable[P, Any], options: Options) -> None:
-        self._python, self._options = python, options
-        self._name: str = getattr(python, "__name__", type(python).__name__)
+        self.python, self.options = python, options
+        self.name: str = getattr(python, "__name__", type(python).__name__)
         if inspect.iscoroutinefunction(python):
             raise mistake(
-                f"{self._name} is an `async def`, but a gx.function is traced, not awaited.",
+                f"{self.name} is an `async def`, but a gx.function is traced, not awaited.",
                 "Write `def`, drop each `await`, and put @gx.op on the async functions that it calls.",
             )
         if inspect.isgeneratorfunction(python) or inspect.isasyncgenfunction(python):
             raise mistake(
-                f"{self._name} yields, but a gx.function returns once.",
+                f"{self.name} yields, but a gx.function returns once.",
                 "Call gx.emit in an op, and read what it sends with .stream(...).",
             )
         functools.update_wrapper(self, python, updated=())
@@ -122,12 +122,12 @@ class Composed(Runnable, Displayed, Generic[P]):
         kinds = [parameter.kind for parameter in self._signature.parameters.values()]
         is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
         self._arity = len(kinds) if is_plain else -1
-        self._session = Session(Graph(), **options)
-        self._traces: dict[Hashable, _Trace] = {}
+        self.session = Session(Graph(), **options)
+        self.traces: dict[Hashable, Trace] = {}
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
-        return f"<gx.function {self._name}{self._signature}>"
+        return f"<gx.function {self.name}{self._signature}>"
 
     @overload
     def __get__(self, instance: None, owner: type) -> Composed[P]: ...
@@ -139,53 +139,50 @@ class Composed(Runnable, Displayed, Generic[P]):
             return self
         key = f"_gx_{id(self)}"
         bound = vars(instance).get(key)
-        if bound is None or bound._python.__self__ is not instance:  # A copy starts with the original's.
-            bound = vars(instance)[key] = Composed(MethodType(self._python, instance), self._options)
+        if bound is None or bound.python.__self__ is not instance:  # A copy starts with the original's.
+            bound = vars(instance)[key] = Composed(MethodType(self.python, instance), self.options)
         return bound
 
     def trace(self, /, *args: P.args, **kwargs: P.kwargs) -> Graph:
         """Return the graph for arguments of these dtypes. It can be saved if it has only tensor ops."""
-        trace, _ = self._traced(args, kwargs)
+        trace, _ = self.traced(args, kwargs)
         return to_graph(trace.function, trace.result_types)
 
     def explain(self) -> str:
         sections = [
             f"For ({', '.join(describe_dtype(feed.dtype) for feed in trace.feeds)}):\n"
-            + trace.plan(self._session).plan.explain()
-            for trace in list(self._traces.values())
+            + trace.plan(self.session).plan.explain()
+            for trace in list(self.traces.values())
         ]
-        return "\n\n".join(sections) or f"{self._name} has not been called, so it has no graph yet."
+        return "\n\n".join(sections) or f"{self.name} has not been called, so it has no graph yet."
 
-    def _traced(
+    def traced(
         self, args: Sequence[Any], kwargs: dict[str, Any], elsewhere: bool = False
-    ) -> tuple[_Trace, Sequence[Any]]:
-        """A function that runs `elsewhere` may be traced by itself while its caller is."""
-        if (
-            not kwargs
-            and len(args) == self._arity
-            and (trace := self._traces.get(tuple(map(dtype_of, args))))
-        ):
+    ) -> tuple[Trace, Sequence[Any]]:
+        """Return the trace for these arguments, and its feeds' values.
+
+        A function that runs `elsewhere` may be traced by itself while its caller is.
+        """
+        if not kwargs and len(args) == self._arity and (trace := self.traces.get(tuple(map(dtype_of, args)))):
             return trace, args
         if tracing.get() is not None and not elsewhere:
-            raise mistake(
-                f"{self._name} cannot run while a graph is traced.", f"Call it as {self._name}(...)."
-            )
+            raise mistake(f"{self.name} cannot run while a graph is traced.", f"Call it as {self.name}(...).")
         arguments = self._signature.bind(*args, **kwargs)
         arguments.apply_defaults()
         values = [*arguments.args, *arguments.kwargs.values()]
         key = (*map(dtype_of, values), *arguments.kwargs)
         with self._lock:
-            if key not in self._traces:
-                self._traces[key] = _Trace(self._name, self._python, arguments)
-        return self._traces[key], values
+            if key not in self.traces:
+                self.traces[key] = Trace(self.name, self.python, arguments)
+        return self.traces[key], values
 
     def resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Sequence[Any]]:
-        trace, values = self._traced(args, kwargs)
-        return trace.call or trace.plan(self._session), values
+        trace, values = self.traced(args, kwargs)
+        return trace.call or trace.plan(self.session), values
 
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        trace, values = self._traced(args, kwargs)
-        call = trace.call or await on_worker(lambda: trace.plan(self._session), polls=False)
+        trace, values = self.traced(args, kwargs)
+        call = trace.call or await on_worker(lambda: trace.plan(self.session), polls=False)
         return await call.run(values, self.timeout)
 
     def _trace_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -195,13 +192,13 @@ class Composed(Runnable, Displayed, Generic[P]):
             raise mistake("A nested gx.function has no time-out of its own.", "Use gx.op(f, timeout=...).")
         if scope.root.nesting >= _MAX_NESTING:
             raise mistake(
-                f"{self._name} calls itself without end: tracing follows every branch.",
-                f"Use gx.while_loop, or await {self._name}(...) inside a @gx.op.",
+                f"{self.name} calls itself without end: tracing follows every branch.",
+                f"Use gx.while_loop, or await {self.name}(...) inside a @gx.op.",
             )
         outer = scope.prefix
-        scope.prefix, scope.root.nesting = f"{outer}{self._name}/", scope.root.nesting + 1
+        scope.prefix, scope.root.nesting = f"{outer}{self.name}/", scope.root.nesting + 1
         try:
-            return self._python(*args, **kwargs)
+            return self.python(*args, **kwargs)
         finally:
             scope.prefix, scope.root.nesting = outer, scope.root.nesting - 1
 

@@ -52,7 +52,7 @@ def _graph(subject: Graph | Function) -> Bundle:
 
 @bundle.register(Composed)
 def _composed(function: Composed[Any]) -> Bundle:
-    return bundle(draw(function)) if function._traces else {}
+    return bundle(draw(function)) if function.traces else {}
 
 
 @bundle.register

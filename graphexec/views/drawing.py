@@ -118,8 +118,8 @@ def _outline(subject: Drawable) -> Outline:
             return Outline(Graph(), subject)
         case Signature():
             return Outline(subject._graph, subject._spec)
-        case Composed() if subject._traces:
-            *_, trace = subject._traces.values()
+        case Composed() if subject.traces:
+            *_, trace = subject.traces.values()
             return Outline(Graph(), trace.function.pruned())
         case Composed():
             raise FailedPreconditionError(

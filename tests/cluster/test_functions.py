@@ -108,6 +108,30 @@ async def test_a_python_op_runs_again_where_that_is_allowed(remote, tmp_path):
     assert await acted(remote, die_once) == "survived"
 
 
+async def test_a_function_streams_its_ops_as_it_does_locally(remote):
+    async with remote.stream(X, action=lambda _: "done") as run:
+        events = [(event.kind, event.node, event.value) async for event in run]
+    assert ("result", "call", "done") in events
+    assert (len(events), run.result["score"].tolist()) == (3, [97, 95])
+
+
+async def test_a_stream_ends_with_its_steps_error(remote):
+    with pytest.raises(ZeroDivisionError):
+        async with remote.stream(X, action=lambda _: 1 / 0) as run:
+            [_ async for _ in run]
+
+
+async def test_a_stream_is_not_run_again_when_its_replica_dies(remote, tmp_path):
+    def die(_):
+        (tmp_path / str(os.getpid())).touch()
+        os._exit(1)
+
+    with pytest.raises(gx.errors.UnavailableError, match="replica died"):
+        async with remote.stream(X, action=die) as run:
+            [_ async for _ in run]
+    assert len(list(tmp_path.iterdir())) == 1
+
+
 def test_a_function_that_cannot_be_sent_is_refused():
     lock = threading.Lock()
     pool = gx.cluster.Pool(gx.function(lambda: gx.op(lock.locked)()))
@@ -121,6 +145,8 @@ async def test_a_saved_model_gives_a_sessions_answers_and_outlives_a_node(cluste
     async with gx.cluster.Pool(saved_model, actor_options=options) as pool:
         serve = pool.signatures["serving_default"]
         assert (await serve(x=[1, 2]))["y"].tolist() == [3, 5]
+        async with serve.stream(x=[1, 2]) as run:  # Among its events is a variable's handle.
+            assert [3, 5] in [np.asarray(event.value).tolist() async for event in run]
         with pytest.raises(gx.errors.FailedPreconditionError, match="drift"):
             await pool.signatures["count"](words=["one"])
         cluster.remove_node(doomed)

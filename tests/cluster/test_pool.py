@@ -127,6 +127,22 @@ async def test_a_time_out_cleans_the_replicas_step_container(pool, tmp_path):
     assert (tmp_path / "closed").exists()
 
 
+async def test_a_stream_waits_for_its_reader_and_leaving_it_cleans_up(pool, tmp_path):
+    (tmp_path / "go").touch()
+    async with pool.bind("pid", ["folder"]).stream(str(tmp_path)) as run:
+        assert [(await anext(run)).value] == pids_in(tmp_path)
+        await asyncio.sleep(0.2)
+        assert not (tmp_path / "closed").exists()
+    assert (tmp_path / "closed").exists()
+
+
+async def test_a_time_out_ends_a_stream_between_events(pool, tmp_path):
+    with pytest.raises(gx.errors.DeadlineExceededError):
+        async with pool.bind("wait", ["folder"]).with_options(timeout=2).stream(str(tmp_path)) as run:
+            await anext(run)
+    assert (tmp_path / "closed").exists()
+
+
 async def test_cancelling_cleans_the_replicas_step_container(pool, tmp_path):
     task = await running(pool.bind("wait", ["folder"]), tmp_path)
     task.cancel()
