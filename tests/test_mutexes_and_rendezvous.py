@@ -107,3 +107,32 @@ async def test_receiving_another_type_is_an_error(g, open_session):
     sent, received = g.Send(1, **KEY), g.Recv(tensor_type="float32", **KEY)
     with pytest.raises(gx.errors.InvalidArgumentError, match="'t' was sent as int32, not float32"):
         await open_session(g).run(received, targets=[sent], timeout=30)
+
+
+@pytest.mark.parametrize("receiver", ["_Recv", "Recv"])
+async def test_a_dead_value_crosses_to_its_receiver(g, open_session, receiver):
+    otherwise, taken = g.Switch(2.0, g.placeholder("take", "bool"))
+    sent = g.op("_Send", taken, **KEY)
+    [called] = g.PartitionedCall([g.op(receiver, tensor_type="float32", **KEY)], f=lambda f, x: f.const(7.0))
+    merged = g.Merge([called, g.Neg(otherwise)])[0]
+    step = open_session(g).bind(merged, ["take"], targets=[sent]).with_options(timeout=30)
+    assert [await step(True), await step(False)] == [7, -2]
+
+
+async def test_fetching_a_dead_value_that_was_received_names_its_switch(g, open_session):
+    sent = g.op("_Send", g.Switch(2.0, False, name="choice")[1], **KEY)
+    received = g.op("_Recv", tensor_type="float32", **KEY)
+    with pytest.raises(gx.errors.InvalidArgumentError, match="Switch 'choice' was not taken"):
+        await open_session(g).run(received, targets=[sent], timeout=30)
+
+
+async def test_a_transfer_on_a_branch_that_was_not_taken_still_sends_a_live_value(g, open_session):
+    sent = g.op("_Send", 3.0, after=[g.Identity(g.Switch(2.0, False)[1])], **KEY)
+    received = g.op("_Recv", tensor_type="float32", **KEY)
+    assert await open_session(g).run(received, targets=[sent], timeout=30) == 3
+
+
+async def test_a_plain_send_of_a_dead_value_sends_nothing(g, open_session):
+    sent, received = g.Send(g.Switch(2.0, False)[1], **KEY), g.Recv(tensor_type="float32", **KEY)
+    with pytest.raises(gx.errors.DeadlineExceededError):
+        await open_session(g).run(received, targets=[sent], timeout=0.01)

@@ -21,13 +21,16 @@ from graphexec.framework.operation import Operation
 from graphexec.graph.dtypes import VARIANT
 from graphexec.graph.function import Function
 from graphexec.graph.node import Node, Output
+from graphexec.kernels.rendezvous import RECEIVERS, TRANSFERS
 from graphexec.kernels.switches import FRAME, Dead
+
+_KILLERS = ("Switch", "_SwitchN", *RECEIVERS)
 
 
 def pass_dead_values(program: Program, function: Function) -> Program:
     """Make operations give dead values for dead inputs. A dead result is an error, except in a Turn."""
     mortal = set(program.arguments if isinstance(function, Turn) else ())
-    if not mortal and roles(function).isdisjoint(("Switch", "_SwitchN", "PartitionedCall")):
+    if not mortal and roles(function).isdisjoint((*_KILLERS, "PartitionedCall")):
         return program
     tokens = {tensor.node: tensor for tensor in mortal}
     awaited = {name for operation in program.operations for name in operation.node.control_inputs}
@@ -42,7 +45,7 @@ def pass_dead_values(program: Program, function: Function) -> Program:
                 tokens[node.name] = Output(node.name, len(operation.outputs))
             operation = _guarded(operation, controls, tokens.get(node.name))
             mortal.update(operation.outputs)
-        elif role(node) in ("Switch", "_SwitchN") or _is_frame(node):
+        elif role(node) in _KILLERS or _is_frame(node):
             mortal.update(operation.outputs)
         operations.append(operation)
     if not mortal:
@@ -62,19 +65,27 @@ def _is_frame(node: Node) -> bool:
 
 
 def _guarded(operation: Operation, controls: Sequence[Output], token: Output | None) -> Operation:
-    """Skip an operation if any input is dead. A Merge or a loop frame is skipped only if all are."""
+    """Skip an operation if any input is dead. A Merge or a loop frame is skipped only if all are.
+
+    A transfer is never skipped, though its outputs are dead just the same.
+    """
     inputs = (*operation.inputs, *controls)
     outputs = (*operation.outputs, token) if token else operation.outputs
     count, sign_of_life = len(operation.inputs), [np.True_] if token else []
     cause = _all_dead if role(operation.node) == "Merge" or _is_frame(operation.node) else _any_dead
+    is_transfer = operation.node.op in TRANSFERS
 
     def run(*values: Any) -> Sequence[Any]:
         if dead := cause(values):
+            if is_transfer:
+                operation.call(values[:count])
             return [dead] * len(outputs)
         return [*operation.call(values[:count]), *sign_of_life]
 
     async def run_async(*values: Any) -> Sequence[Any]:
         if dead := cause(values):
+            if is_transfer:
+                await operation.call_async(values[:count])
             return [dead] * len(outputs)
         return [*await operation.call_async(values[:count]), *sign_of_life]
 

@@ -13,6 +13,7 @@ from graphexec.graph.function import Function
 from graphexec.graph.library import CALLS, Library
 from graphexec.graph.node import Node, Output
 from graphexec.graph.opdef import flat_dtypes
+from graphexec.kernels.rendezvous import RECEIVERS
 from graphexec.limits import check_nesting
 
 
@@ -63,7 +64,7 @@ class _Inliner:
     def expand(self, nodes: tuple[Node, ...], stack: tuple[str, ...]) -> Iterator[Node]:
         for node in (as_call(node, self.library) for node in nodes):
             self.nodes[node.name] = node
-            if role(node) in FORKS or (
+            if role(node) in (*FORKS, *RECEIVERS) or (
                 self.may_be_dead and not self.may_be_dead.isdisjoint(node.predecessors)
             ):
                 self.may_be_dead.add(node.name)

@@ -19,6 +19,7 @@ from graphexec.compiler.structure import structure
 from graphexec.compiler.variant_constants import decode_variant_constants
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
+from graphexec.kernels.rendezvous import RECEIVERS, TRANSFERS
 
 
 def compile_function(
@@ -34,7 +35,8 @@ def compile_function(
     A function that is `watched` keeps its TF1 control flow as it is wired.
     """
     function = decode_variant_constants(inline_calls(function.pruned(), library, binder.allowance))
-    if fuse and not watched:
+    # Dead values cross between a Send and a Recv with no edge to show it, so their wiring must stay.
+    if fuse and not watched and {*RECEIVERS, *TRANSFERS}.isdisjoint(function.ops):
         structured = structure_lone_loops(structure(carry_arrays_in_flows(function)))
         if structured is not function:  # Calls after a Merge or an Exit have become safe from dead values.
             function = inline_calls(structured, library, binder.allowance)

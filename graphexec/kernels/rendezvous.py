@@ -14,6 +14,10 @@ from graphexec.framework.resources import Resource
 from graphexec.framework.waiting import Line
 from graphexec.graph.dtypes import DType, name_of
 
+RECEIVERS = ("Recv", "_Recv", "_HostRecv")
+# These run even on a branch that was not taken, so a dead value crosses too. Send and Recv do not.
+TRANSFERS = ("_Send", "_HostSend", "_Recv", "_HostRecv")
+
 _KEY = ("send_device", "send_device_incarnation", "recv_device", "tensor_name")
 
 
@@ -42,7 +46,7 @@ def send(value: Any, *, T: DType, ctx: NodeContext) -> None:
     _channel(ctx).send(frozen(value), T)
 
 
-@kernel("Recv", "_Recv", "_HostRecv", effect=Effect.WRITES)
+@kernel(*RECEIVERS, effect=Effect.WRITES)
 async def receive(*, tensor_name: str, tensor_type: DType, ctx: NodeContext) -> Any:
     value, dtype = await _channel(ctx).receive()
     if dtype != tensor_type:
