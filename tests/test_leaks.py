@@ -5,6 +5,7 @@ import gc
 import itertools
 import os
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -89,3 +90,26 @@ async def test_a_model_that_is_swapped_out_goes_without_the_garbage_collector(no
     for _ in range(100):  # The worker that opened it may not have let go yet.
         await asyncio.sleep(0.01 * bool(graph()))
     assert graph() is None
+
+
+@pytest.mark.parametrize("ending", ["success", "error", "time-out", "cancellation"])
+async def test_a_step_lets_go_of_its_feeds_without_the_garbage_collector(g, ending, no_collector):
+    async def end(x):
+        if ending == "error":
+            raise KeyError("mine")
+        await asyncio.sleep(0 if ending == "success" else 30)
+        return x
+
+    async def run(fed):
+        with suppress(KeyError, TimeoutError, asyncio.CancelledError):
+            await step.with_options(timeout=0.02 if ending == "time-out" else None)(fed)
+
+    x = g.placeholder("x")
+    y = g.AddV2(custom(g, end, x), custom(g, later, x))
+    step, fed = gx.Session(g.load()).bind(y, [x]), np.ones(3, np.float32)
+    task, fed = asyncio.create_task(run(fed)), weakref.ref(fed)
+    if ending == "cancellation":
+        asyncio.get_running_loop().call_later(0.02, task.cancel)
+    await task
+    await asyncio.sleep(0)
+    assert fed() is None

@@ -14,7 +14,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from graphexec.compiler.partition import MAX_COMPILED_AT_ONCE, in_runs
 from graphexec.compiler.program import Program
@@ -106,8 +106,8 @@ class _Writer:
     def finish(self, name: str, catching: str) -> Generated:
         self.lines += [
             f"        return [{', '.join(map(self.name, self.program.results))}]",
-            f"    except {catching} as error:",
-            "        raise blamed(error)",
+            f"    except {catching}:",
+            "        raise blamed()",
         ]
         source = "\n".join(self.lines) + "\n"
         filename = f"<graphexec {name} {next(_numbers)}: {self.program.name or 'step'!a}>"
@@ -165,8 +165,10 @@ def _grouped(names: list[str], layout: Layout) -> list[str]:
 
 def _blamer(
     operations: dict[int, Operation], inputs: dict[int, tuple[str, ...]], blame: Blame
-) -> Callable[[Any], BaseException]:
-    def blamed(error: BaseException) -> BaseException:
+) -> Callable[[], BaseException]:
+    def blamed() -> BaseException:
+        # Were the error a local of the caller's, reading those would tie it and its frame in a cycle.
+        error = cast(BaseException, sys.exception())
         line = error.__traceback__.tb_lineno if error.__traceback__ else 0
         if line not in operations or not operations[line].name:
             return error  # From polling, or from a part that has named its own node.
