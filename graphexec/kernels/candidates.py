@@ -11,6 +11,7 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import Effect, poll
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.op_kernel import NodeContext, OpKernel, OpKernelContext
 from graphexec.framework.primitives import Tensor, check_indices, full
 from graphexec.framework.registry import kernel
@@ -96,7 +97,7 @@ class Learned(_Sampler):
 
     def __init__(self, ctx: NodeContext) -> None:
         super().__init__(ctx)
-        self._weights, self._lock = full([self.classes], np.int64(1)), threading.Lock()
+        self._weights, self._lock = full([self.classes], np.int64(1)), renewed_after_fork(threading.Lock())
 
     def distribution(self, true_classes: Tensor) -> _Distribution:
         with self._lock:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import Shape, Tensor, zeros
 from graphexec.framework.resources import Resource
 from graphexec.graph import dtypes
@@ -33,7 +34,7 @@ class Table(Resource):
             raise UnimplementedError(f"there is no table from {_types(key_dtype, value_dtype)}")
         self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
         self.value_shape = value_shape
-        self._lock = threading.RLock()
+        self._lock = renewed_after_fork(threading.RLock())
         self._rows: dict[Any, int] = {}
         self._values = zeros((0, *value_shape), value_dtype)
         self._index: IntegerIndex | None = None

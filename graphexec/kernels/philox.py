@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphexec.framework.current import poll
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.primitives import Tensor, is_static
 from graphexec.graph.dtypes import DType, name_of
 
@@ -85,7 +86,7 @@ class Seeded:
         if not (seed or seed2):
             seed, seed2 = secrets.randbits(64), secrets.randbits(64)
         self._key, self._counter = np.uint64(seed & LONG), seed2 << 64
-        self._lock = threading.Lock()
+        self._lock = renewed_after_fork(threading.Lock())
 
     def reserve(self, blocks: int) -> Stream:
         with self._lock:

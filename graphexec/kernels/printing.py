@@ -12,6 +12,7 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError, PermissionDeniedError
 from graphexec.framework.current import Effect, poll
+from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.op_kernel import NodeContext
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
@@ -31,7 +32,7 @@ class _Calls(Resource):
     """How often a node has run in this session."""
 
     def __init__(self) -> None:
-        self._count, self._lock = 0, threading.Lock()
+        self._count, self._lock = 0, renewed_after_fork(threading.Lock())
 
     def add_one(self) -> int:
         with self._lock:
