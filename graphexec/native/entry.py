@@ -1,7 +1,7 @@
 """Wrap `@body` as `@entry`, a function that CPython calls directly.
 
 It checks that each input is a contiguous array of the traced type and shape, makes the outputs, and
-returns them as a tuple. It returns None if the inputs are not its own or a guard failed.
+returns them as a tuple. It returns None if the inputs are not its own, a guard failed or memory ran out.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class _Entry:
         code.prologue.append(f"  {SIZES} = alloca [{len(trace.ledger.symbols)} x i64]")
         pointers = self.inputs(trace)
         results = code.call("ptr", "PyTuple_New", f"i64 {len(outputs)}")
-        code.leave_unless(self.exists(results), "raise")
+        code.leave_unless(self.exists(results), "no_memory")
         # An output whose shape the body finds out is made in the arena, and copied afterwards.
         late = {at: value for at, value in outputs.items() if not symbols_of(value.shape) <= self.defined}
         pointers |= {
@@ -90,9 +90,7 @@ class _Entry:
                 with code.when(status.get().equals(Status.DONE)):
                     status.set(self.copy_out(results, at, value, pointers[f"%output{at}"]))
         code.leave_unless(status.get().differs(Status.RAISED), "release_and_raise")
-        with code.when(status.get().equals(Status.GUARD_FAILED)):
-            code.call("void", "Py_DecRef", f"ptr {results}")
-            code.jump("miss")
+        code.leave_unless(status.get().equals(Status.DONE), "release_and_miss")
         for at, value in outputs.items():
             if not value.shape:
                 args = f"ptr {pointers[f'%output{at}']}", f"ptr {_descr(value)}", "ptr null"
@@ -116,12 +114,15 @@ class _Entry:
 
     def exits(self, results: str) -> None:
         code = self.code
-        code.start("miss")
+        code.start("release_and_miss")
+        code.call("void", "Py_DecRef", f"ptr {results}")
+        code.jump("no_memory", "no_memory")
+        code.call("void", "PyErr_Clear")
+        code.jump("miss", "miss")
         code.call("void", "Py_IncRef", f"ptr {address(id(None))}")
         code.line(f"ret ptr {address(id(None))}")
         code.start("release_and_raise")
         code.call("void", "Py_DecRef", f"ptr {results}")
-        code.jump("raise", "raise")
         code.line("ret ptr null")
 
     def exists(self, pointer: str) -> Reg:
@@ -181,10 +182,10 @@ class _Entry:
             target = self.pointer(self.field(array, _DATA))
             code.call("ptr", "memcpy", f"ptr {target}", f"ptr {data}", str(code.index(_bytes(value))))
             code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {array}")
-        return made.select(code.literal(Status.DONE, INT32), Status.RAISED)
+        return made.select(code.literal(Status.DONE, INT32), Status.GUARD_FAILED)
 
     def put(self, results: str, position: int, item: str) -> None:
-        self.code.leave_unless(self.exists(item), "release_and_raise")
+        self.code.leave_unless(self.exists(item), "release_and_miss")
         self.code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {item}")
 
     def reserve(self, size: int) -> int:
@@ -219,9 +220,7 @@ class _Entry:
             code.call("void", "free", f"ptr {self.pointer(block.get())}")
             block.set(self.number(code.call("ptr", "malloc", f"i64 {size}")))
             capacity.set(code.literal(size))
-            with code.when(block.get().equals(0)):
-                code.call("ptr", "PyErr_NoMemory")
-                code.jump("release_and_raise")
+            code.leave_unless(block.get().differs(0), "release_and_miss")
         return block.get(), capacity.get()
 
     def return_arena(self, block: Reg, capacity: Reg) -> None:

@@ -110,7 +110,7 @@ def _llvm() -> Any:
     for name in (
         "PyEval_SaveThread",
         "PyEval_RestoreThread",
-        "PyErr_NoMemory",
+        "PyErr_Clear",
         "PyObject_CallNoArgs",
         "PyTuple_New",
         "PyTuple_SetItem",

@@ -45,7 +45,7 @@ class Nest:
         # Several vectors at once hide latency. A costly formula has enough to do without.
         work = expression_cost(repeated)
         self.width = self.lanes * (1 if work > 100 else 2 if work > 8 or self.together > 1 else 4)
-        if store.in_order and self.outer and not _keeps_its_row(store.target, self.outer[-1]):
+        if store.in_order and self.outer and not _runs_along_a_row(store.target, self.outer[-1]):
             self.lanes = self.width = 1
         gathered = sum(_gathers(loop, reads) for loop in (self.inner if self.across else self.outer)[-1:])
         elements = math.prod(count for count, _ in [*self.outer, *self.inner])
@@ -157,8 +157,10 @@ def _reduced_loops(fold: st.Fold, reads: list[View]) -> list[Loop]:
     return st.merged_axes(shape, reads, axes)
 
 
-def _keeps_its_row(target: View, loop: Loop) -> bool:
-    return target.indices is not None and not target.indices.strides[loop[1]]
+def _runs_along_a_row(target: View, loop: Loop) -> bool:
+    return (
+        target.indices is not None and bool(target.strides[loop[1]]) and not target.indices.strides[loop[1]]
+    )
 
 
 def _gathers(loop: Loop, reads: Sequence[View]) -> int:

@@ -143,8 +143,7 @@ class Trace:
                 known := evaluation.folded(Value(op, values, np.dtype(dtype), shape, params, self.root))
             ) is not None:
                 return self._of_sizes(known, dtype)
-            if op not in ("view", "reshape"):
-                _check_spare(math.prod(shape) * np.dtype(dtype).itemsize)
+            _check_spare(shape, np.dtype(dtype), [each.shape for each in values])
         home = self.block if op in _PINNED else self._outermost(values, [shape, params])
         return Tracer(self._keep(home, op, values, dtype, shape, params))
 
@@ -319,6 +318,8 @@ class Trace:
         return whole
 
 
-def _check_spare(size: Number) -> None:
-    if sizes.most(size) > max(_SPARE_BYTES, _SPARE_FACTOR * sizes.usual(size)):
+def _check_spare(shape: Shape, dtype: np.dtype[Any], sources: Sequence[Shape]) -> None:
+    """Refuse a result whose range allows far more than it usually needs, and more than its sources' do."""
+    size, allowed = math.prod(shape), [sizes.most(math.prod(each)) for each in sources]
+    if sizes.most(size) > max(_SPARE_BYTES // dtype.itemsize, _SPARE_FACTOR * sizes.usual(size), *allowed):
         raise NeedsNumberError(symbols_of(size))

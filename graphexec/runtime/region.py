@@ -26,7 +26,7 @@ MAX_COMPILED_OPERATIONS = 2000
 class Region:
     def __init__(self, program: Program, host: Host) -> None:
         self.program, self.host = program, host
-        self.tiers = Tiers(self, program, host)
+        self.tiers = Tiers(program, host)
         self._pacer = Pacer(program.operations)
         self._declined: Mapping[Operation, str] = {}
         self._parts: list[Region] = []
@@ -45,7 +45,7 @@ class Region:
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         results = self.tiers.first(*inputs)
-        return self.tiers.run(inputs) if results is None else results
+        return self.tiers.run(self, inputs) if results is None else results
 
     async def run_async(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return await self._pacer.run(lambda: self.run(*inputs), inputs)

@@ -52,10 +52,13 @@ class Owner(Protocol):
 
 
 class Tiers:
-    """Try `first`, which served the last call, and if that returns None, `run`."""
+    """Try `first`, which served the last call, and if that returns None, `run`.
 
-    def __init__(self, region: Owner, program: Program, host: Host) -> None:
-        self.region, self.program, self.host = region, program, host
+    It is handed its region with each call. Keeping that would make a cycle, which is slow to be freed.
+    """
+
+    def __init__(self, program: Program, host: Host) -> None:
+        self.program, self.host = program, host
         self.first: Runner = no_code
         self.brief: Runner = no_code  # `first`, if that needs no step around it
         self._settled: Callable[..., Sequence[Any]] | None = None
@@ -81,21 +84,21 @@ class Tiers:
             self.first, self.brief = self._settled or no_code, no_code
             self._timed, self._tried, self._general = {}, {}, Version()
 
-    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, region: Owner, inputs: Sequence[Any]) -> Sequence[Any]:
         version = self._version(key := key_of(inputs))
         if (results := self._run_code(key, inputs)) is not None:
             return results
         if version.wants_code and self._compiles_at_once():
             current_lane.get().expect_delay()
             if version.codes:
-                self.region.python.function(*inputs)  # If the inputs are at fault, this says so.
-            self._compile(inputs, ())
+                region.python.function(*inputs)  # If the inputs are at fault, this says so.
+            self._compile(region, inputs, ())
             if (results := self._run_code(key, inputs)) is not None:
                 return results
         start = time.perf_counter()
-        outputs: Sequence[Any] = self.region.python.function(*inputs)
+        outputs: Sequence[Any] = region.python.function(*inputs)
         if self.host.options.native is None:
-            self._account(key, version, inputs, time.perf_counter() - start)
+            self._account(region, key, version, inputs, time.perf_counter() - start)
         return outputs
 
     def _version(self, key: Key) -> Version:
@@ -122,7 +125,9 @@ class Tiers:
         is_flooded = self.program.name and len(self._tried) >= _MAX_SHAPES_OF_A_BODY
         return not is_flooded and (self.host.options.native or running_step().compile_now)
 
-    def _account(self, key: Key, version: Version, inputs: Sequence[Any], seconds: float) -> None:
+    def _account(
+        self, region: Owner, key: Key, version: Version, inputs: Sequence[Any], seconds: float
+    ) -> None:
         """Count time on NumPy towards the next compilation, and order that once it is earned."""
         recurs = version.seconds > 0 or not self._compilations
         version.seconds += seconds
@@ -137,17 +142,17 @@ class Tiers:
             self._price = math.inf
             # The caller may go on to change its own arrays.
             _background().put(
-                (self.host, partial(self._compile_and_reprice, list(map(frozen, inputs)), ranges))
+                (self.host, partial(self._compile_and_reprice, region, list(map(frozen, inputs)), ranges))
             )
 
-    def _compile_and_reprice(self, inputs: Sequence[Any], ranges: Sequence[Extent]) -> None:
+    def _compile_and_reprice(self, region: Owner, inputs: Sequence[Any], ranges: Sequence[Extent]) -> None:
         start, evicts = time.perf_counter(), len(self._tried) >= MAX_COMPILED_SHAPES
-        self._compile(inputs, ranges)
+        self._compile(region, inputs, ranges)
         self._compilations += 1
         multiple = _PRICE_WHEN_FULL if evicts else min(self._compilations / 2, _PRICE_MULTIPLE)
         self._earned, self._price = 0.0, multiple * (time.perf_counter() - start)
 
-    def _compile(self, inputs: Sequence[Any], ranges: Sequence[Extent]) -> None:
+    def _compile(self, region: Owner, inputs: Sequence[Any], ranges: Sequence[Extent]) -> None:
         with holding(self._compiling):
             # If a variable changes meanwhile, these are no longer the ones in use.
             tried, key = self._tried, key_of(inputs)
@@ -157,24 +162,24 @@ class Tiers:
             misses = sum(code.reads_data for code in version.codes)
             latitude = Latitude(ranges, slack=32 << 2 * misses, may_read_data=misses < MAX_CODES)
             try:
-                code = self._machine_code(inputs, latitude)
+                code = self._machine_code(region, inputs, latitude)
                 version.keep([*version.codes[-MAX_CODES:], code])
             except Exception as error:
                 poll()  # If it was the step that stopped, the region is not to blame.
                 # Splitting would change the bits of results that code has given already.
-                if (version.codes and self.host.options.native) or self._split(inputs, latitude):
+                if (version.codes and self.host.options.native) or self._split(region, inputs, latitude):
                     version.problem = reason(error)
             with self._lock:
                 if not ranges and (version.codes or version.problem):
                     self._timed.pop(key, None)
                     _put(tried, key, version, MAX_COMPILED_SHAPES)
 
-    def _machine_code(self, inputs: Sequence[Any], latitude: Latitude) -> native.Compiled:
+    def _machine_code(self, region: Owner, inputs: Sequence[Any], latitude: Latitude) -> native.Compiled:
         examples = list(map(self.program.example, self.program.arguments, map(_contiguous, inputs)))
-        traced = native.trace(self.region.python.function, examples, target.host(), latitude, self.forget)
+        traced = native.trace(region.python.function, examples, target.host(), latitude, self.forget)
         return native.compile_trace(traced, self.host.options.threads)
 
-    def _split(self, inputs: Sequence[Any], latitude: Latitude) -> bool:
+    def _split(self, region: Owner, inputs: Sequence[Any], latitude: Latitude) -> bool:
         """Split the region round whatever cannot be traced. Returns False if it fails on NumPy too."""
         try:
             failures = declined_operations(self.program, inputs, latitude)
@@ -187,9 +192,9 @@ class Tiers:
             if not (latitude.extents and _is_rigid(error))
         }
         if declined:
-            self.region.split(declined)
+            region.split(declined)
         elif 0 < len(failures) < len(self.program.operations):
-            self.region.set_apart(failures)
+            region.set_apart(failures)
         return True
 
     def explain(self) -> list[str]:

@@ -113,6 +113,7 @@ FINDING = {
     "scattered": lambda x: [
         scattered(np.ones((5, 40)), x, x[:, None] * np.arange(40.0), combine) for combine in (None, np.add)
     ],
+    "scattered_to_one_row": lambda x: [scattered(np.ones(2), zeros(x.shape, x.dtype), x * 1.0, np.add)],
     "searchsorted": lambda x: [np.searchsorted(np.arange(count) // 2, x, "right") for count in (3, 90)],
     "static": lambda x: [part(np.arange(99), np.s_[: static(x.max(initial=0)) + x.size,])],
 }
@@ -129,6 +130,11 @@ def test_a_size_far_above_the_examples_is_refused():
     code = compiled(lambda count: [arange(static(count))], np.int32(5))
     assert code.run(np.int32(30))[0].tolist() == list(range(30))
     assert [code.run(np.int32(count)) for count in (-1, 10**6)] == [None, None]
+
+
+def test_ranges_that_would_need_vast_memory_give_way_to_guesses():
+    code = compiled(lambda x, shape: [x.reshape(static(shape)).T], x := normal(256), shape := np.full(8, 2))
+    assert_same(code.run(x, shape), [x.reshape(shape).T])
 
 
 def test_a_number_that_python_needs_is_guessed_and_checked():
