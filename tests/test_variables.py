@@ -167,6 +167,19 @@ def test_compiled_code_follows_every_change_to_a_weight(g):
             step.sync([[1, 1]])
 
 
+def test_a_variable_that_keeps_growing_leaves_the_rest_of_its_step_compiled(g):
+    handle, init, history = variable(g, [0.0])
+    x = g.placeholder("x")
+    grow = g.AssignVariableOp(handle, g.ConcatV2([history, g.Neg(x)], 0))
+    with gx.Session(g.load(), native=True) as session:
+        session.run_sync(targets=[init])
+        step = session.bind([], ["x"], targets=[grow])
+        for number in range(1, 7):
+            step.sync([number])
+        assert session.run_sync(history).tolist() == [0, -1, -2, -3, -4, -5, -6]
+        assert "Compiled for (float32[6], float32[1])" in step.explain()
+
+
 def test_a_variable_without_a_value_is_named(g, open_session):
     reads = {
         "bias": variable(g, 0.0, "bias")[2],

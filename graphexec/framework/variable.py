@@ -13,10 +13,12 @@ import numpy as np
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.cell import Cell, frozen, read
 from graphexec.framework.forks import renewed_after_fork
-from graphexec.framework.primitives import Shape, Tensor
+from graphexec.framework.primitives import Shape, Tensor, UntraceableError, backend
 from graphexec.framework.resources import Resource
 from graphexec.graph.dtypes import DType, describe, storage
 from graphexec.graph.shapes import PartialShape
+
+_MANY_UPSETS = 3
 
 
 class Variable(Cell, Resource):
@@ -33,6 +35,7 @@ class Variable(Cell, Resource):
         self.declared_shape = shape
         self.lock = renewed_after_fork(threading.RLock())
         self._existence = Cell()
+        self._upsets = 0  # the changes that machine code could not follow, even with the value as an input
 
     def __str__(self) -> str:
         with self.lock:
@@ -45,6 +48,9 @@ class Variable(Cell, Resource):
 
     def read(self) -> Tensor:
         """Return the value, or raise FailedPreconditionError. A traceable kernel may call this."""
+        if self._upsets >= _MANY_UPSETS and backend.get() is not None:
+            # Once the read is left on NumPy, what follows can be compiled for a range of shapes.
+            raise UntraceableError("the variable keeps changing its shape, or its strings")
         if (value := read(self)) is None:
             with self.lock:  # `editing` may have taken the value out.
                 if (value := read(self)) is None:
@@ -63,7 +69,14 @@ class Variable(Cell, Resource):
         elif isinstance(value, np.ndarray):
             value.flags.writeable = False
         with self.lock:
+            old = self.value
             self.set(value)
+            if isinstance(old, np.ndarray) and (
+                old.dtype == object or old.shape != getattr(value, "shape", None)
+            ):
+                self._upsets += 1
+                if self._upsets == _MANY_UPSETS:
+                    self._existence.set(None)  # This drops the code that was made for one of its shapes.
 
     @contextmanager
     def editing(self) -> Iterator[np.ndarray[Any, Any]]:
