@@ -89,14 +89,15 @@ def _take_best(measured: Tensor, scores: Tensor, best: Tensor, lower: Lowering) 
 
 def _one_by_one(boxes: Tensor, scores: Tensor, most: int, lower: Lowering) -> tuple[Tensor, Tensor, Tensor]:
     """Return the chosen boxes and their scores, both followed by zeros, and their number."""
-    measured, room = _measured(boxes), min(most, len(scores))
+    # Room for no more than there are boxes would tie compiled code to their number.
+    measured, room = _measured(boxes), most if most <= _MOST_TRACED else min(most, scores.size)
 
     def turn(count: Tensor, best: Tensor, scores: Tensor, chosen: Tensor, final: Tensor) -> State:
         box, scores = _take_best(measured, scores, best, lower)
         return count + 1, scores.max(), scores, _put(chosen, count, box), _put(final, count, best)
 
     count, chosen, final = np.int32(0), np.zeros(room, np.int32), np.zeros(room, scores.dtype)
-    if room:
+    if room and scores.size:
         start = count, scores.max(), scores, chosen, final
         count, _, _, chosen, final = loop(lambda count, best, *_: (count < room) & (best > _OUT), turn, start)
     return chosen, final, count
@@ -150,11 +151,11 @@ def non_max_suppression_v5(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With a sigma, each chosen box fades the scores of those it overlaps, and removes none."""
     check_rank(scores, 1, "the scores")
-    check_shape(boxes, (len(scores), 4), "the boxes")
+    check_shape(boxes, (scores.size, 4), "the boxes")
     most, sigma = _count(max_output_size), static(_setting(soft_nms_sigma, "soft_nms_sigma", low=0))
     limit, floor = _iou(iou_threshold).astype(scores.dtype), _floor(score_threshold).astype(scores.dtype)
     lower = _fading(sigma, floor) if sigma else _removing(limit)
-    if backend.get() is not None and (sigma or len(scores) <= _MOST_TRACED):
+    if backend.get() is not None and (sigma or scores.size <= _MOST_TRACED):
         chosen, final, count = _one_by_one(boxes, _above(floor, scores), most, lower)
     else:
         likely = np.flatnonzero(np.asarray(scores) > floor)
@@ -237,7 +238,7 @@ def combined_non_max_suppression(
         rows, number = _detections(*by_class, most, total, lower)
         return image + 1, _put(found, image, rows), _put(counts, image, number)
 
-    found, counts = zeros((images, total, 6), scores.dtype), np.zeros(images, np.int32)
+    found, counts = zeros((images, total, 6), scores.dtype), zeros([images], np.dtype(np.int32))
     if scores.size:
         _, found, counts = loop(lambda image, *_: image < images, turn, (np.int32(0), found, counts))
     corners = found[..., :4]
@@ -253,7 +254,7 @@ def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, lower: Low
 
     def turn(count: Tensor, bests: Tensor, scores: Tensor, taken: Tensor, rows: Tensor) -> State:
         label = np.argmax(bests, 0)
-        best, place, number = _take(bests, label), label % len(boxes), _take(taken, label) + 1
+        best, place, number = _take(bests, label), label % boxes.shape[0], _take(taken, label) + 1
         box, rest = _take_best(_take(measured, place), _take(scores, label), best, lower)
         row = np.concatenate([_take(_take(boxes, place), box), best[None], label.astype(best.dtype)[None]])
         bests = _put(bests, label, np.where(number < most, rest.max(), _OUT))
@@ -263,7 +264,7 @@ def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, lower: Low
         np.int32(0),
         scores.max(1),
         scores,
-        np.zeros(len(scores), np.int32),
+        zeros(scores.shape[:1], np.dtype(np.int32)),
         zeros((total, 6), scores.dtype),
     )
     count, *_, rows = loop(lambda count, bests, *_: (count < total) & (bests.max() > _OUT), turn, start)

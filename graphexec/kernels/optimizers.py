@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,17 +56,14 @@ class Optimizer(StagedKernel):
     """Its inputs are the variables, and then in any order the gradient, its indices and scalar settings."""
 
     def __init__(self, ctx: NodeContext) -> None:
-        self.op, self.attrs, self.dtype = ctx.op.name, ctx.attrs, ctx.attr("T")
-        self.rule = partial(
-            RULES[self.op], **{name: ctx.attrs[name] for name in OPTIONS if name in ctx.attrs}
-        )
+        self.op, self.dtype = ctx.op.name, ctx.attr("T")
+        self.options = {name: ctx.attrs[name] for name in OPTIONS if name in ctx.attrs}
         self.count = sum(arg.is_ref or arg.type == "resource" for arg in ctx.op.inputs)
-        self.places = {arg.name: at for at, arg in enumerate(ctx.op.inputs) if at >= self.count}
-        self.grad = self.places["grad" if "grad" in self.places else "delta"]
-        self.operands = [at for name, at in self.places.items() if name != "indices"]
-        self.settings = {
-            name: at for name, at in self.places.items() if at in self.operands and at != self.grad
-        }
+        # Where each of the other inputs lies.
+        self.settings = {arg.name: at for at, arg in enumerate(ctx.op.inputs) if at >= self.count}
+        self.indices = self.settings.pop("indices", -1)
+        self.operands = list(self.settings.values())
+        self.grad = self.settings.pop("grad" if "grad" in self.settings else "delta")
         self.outputs = len(ctx.output_types)  # the first variable's ref, or nothing
 
     def compute(self, ctx: OpKernelContext) -> None:
@@ -86,14 +82,14 @@ class Optimizer(StagedKernel):
         check_same_shape(*values)
         for name, at in self.settings.items():
             check_rank(inputs[at], 0, name)
-        if (
-            "ProximalAdagrad" in self.op or "SparseApplyFtrl" in self.op
-        ):  # TensorFlow checks no other's signs.
+        # TensorFlow checks the signs for no other op.
+        if "ProximalAdagrad" in self.op or "SparseApplyFtrl" in self.op:
             for name, at in self.settings.items():
-                _check_sign(name, inputs[at], self.attrs.get("multiply_linear_by_lr", False))
+                _check_sign(name, inputs[at], self.options.get("multiply_linear_by_lr", False))
 
     def next_values(self, values: Sequence[Tensor], grad: Tensor, inputs: Sequence[Any]) -> update_rules.Next:
-        return self.rule(*values, *(grad if at == self.grad else inputs[at] for at in self.operands))
+        operands = [grad if at == self.grad else inputs[at] for at in self.operands]
+        return RULES[self.op](*values, *operands, **self.options)
 
 
 def _check_sign(name: str, value: Tensor, lr_may_be_zero: bool) -> None:
@@ -158,7 +154,7 @@ def _assign(variables: list[Variable], values: Sequence[Tensor]) -> None:
 @kernel(*(op for op in RULES if "Sparse" in op), effect=Effect.WRITES)
 class Sparse(Optimizer):
     def update(self, variables: list[Variable], inputs: Sequence[Any]) -> None:
-        grad, indices = inputs[self.grad], inputs[self.places["indices"]]
+        grad, indices = inputs[self.grad], inputs[self.indices]
         self.check([variable.read() for variable in variables], inputs)
         _check_rows(variables[0].read(), grad, indices)
         for turn in _turns(indices):

@@ -16,7 +16,7 @@ import numpy as np
 
 from graphexec.framework.current import poll
 from graphexec.framework.forks import renewed_after_fork
-from graphexec.framework.primitives import Tensor, is_static
+from graphexec.framework.primitives import Tensor, arange, is_static
 from graphexec.graph.dtypes import DType, name_of
 
 WORD = (1 << 32) - 1
@@ -61,7 +61,7 @@ class Stream(NamedTuple):
     def blocks(self, offsets: Tensor) -> Tensor:
         """Return the blocks at these distances from the counter, as uint32[n, 4]."""
         counters = self._counters(offsets.astype(np.uint64))
-        if len(offsets) <= FEW and all(map(is_static, self)):
+        if all(map(is_static, self)) and len(offsets) <= FEW:
             rows = [_rounds(self.key, low, high) for low, high in zip(*counters, strict=True)]
             return np.array(rows, np.uint32).reshape(-1, 4)
         return np.stack([word.astype(np.uint32) for word in _rounds(self.key, *counters)], 1)
@@ -70,9 +70,7 @@ class Stream(NamedTuple):
         """Return `count` samples, which `convert` makes from consecutive blocks."""
         if all(map(is_static, self)):
             return in_groups(count, dtype, lambda groups: convert(self.blocks(groups)))
-        return (
-            convert(self.blocks(np.arange(-(-count // group_size(dtype))))).reshape(-1)[:count].astype(dtype)
-        )
+        return convert(self.blocks(arange(-(-count // group_size(dtype))))).reshape(-1)[:count].astype(dtype)
 
 
 # Sets aside some blocks for one op, and returns the stream that starts with them.

@@ -22,7 +22,7 @@ from graphexec.kernels import rejection, samplers
 from graphexec.kernels.philox import BLOCKS_PER_SAMPLE, Seeded, Stream
 from graphexec.kernels.rules import check_rank
 from graphexec.kernels.staged import Stage, StagedKernel
-from graphexec.kernels.variables import variable_of
+from graphexec.kernels.variables import updating
 
 Sampler: TypeAlias = Callable[..., Tensor]
 
@@ -155,8 +155,7 @@ def read_and_skip(generator: ResourceHandle, algorithm: Tensor, delta: Tensor) -
 
 def _advance(generator: ResourceHandle, blocks: int) -> Stream:
     """Reserve blocks from a tf.random.Generator, whose variable starts with a counter and a key."""
-    variable = variable_of(generator, np.dtype(np.int64))
-    with variable.lock:
+    with updating(generator, dtype=np.dtype(np.int64)) as [variable]:
         state = variable.read()
         if state.ndim != 1 or len(state) < 3:
             raise InvalidArgumentError(f"the state must be a vector of 3 or more, but is {describe(state)}")

@@ -216,8 +216,7 @@ def _check_shape(variable: Variable, shape: PartialShape, value: Tensor) -> None
 
 @kernel("CountUpTo", "ResourceCountUpTo", effect=Effect.WRITES)
 def count_up_to(source: Any, *, limit: int, ctx: NodeContext) -> Tensor:
-    variable = variable_of(source, ctx.attr("T"))
-    with variable.lock:
+    with updating(source, dtype=ctx.attr("T")) as [variable]:
         count = variable.read()
         check_rank(count, 0, f"the variable {variable.name!r}")
         if count >= limit:
