@@ -73,8 +73,8 @@ def _transposed(dy: Tensor, weights: Tensor, space: Shape, sliding: Sliding) -> 
     phases = conv(dy, weights, [1] * rank, dilations, padding)
     counts = phases.shape[1:-1]
     order = [at for axis in range(1, rank + 1) for at in (axis, rank + axis)]
-    woven = phases.reshape((len(dy), *counts, *strides, depth)).transpose(0, *order, -1)
-    return woven.reshape((len(dy), *map(math.prod, zip(counts, strides, strict=True)), depth))[:, *kept]
+    woven = phases.reshape((dy.shape[0], *counts, *strides, depth)).transpose(0, *order, -1)
+    return woven.reshape((dy.shape[0], *map(math.prod, zip(counts, strides, strict=True)), depth))[:, *kept]
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -135,7 +135,7 @@ def _of_input(
     gradient: Gradient, given: Shape, weights: Tensor, dy: Tensor, data_format: str, **attrs: Any
 ) -> Tensor:
     if len(given) == 2 == dy.ndim - 2:  # The height and the width alone.
-        shape = shape_channels_last((len(dy), *given, *weights.shape[-2:-1]), "NHWC")
+        shape = shape_channels_last((dy.shape[0], *given, *weights.shape[-2:-1]), "NHWC")
     else:
         shape = shape_channels_last(given, data_format)
     check_size(shape, dy.dtype)

@@ -282,9 +282,22 @@ def select(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
 
 
 @kernel("Cast")
-def cast(x: Tensor, *, DstT: DType) -> Tensor:
-    drops_imaginary = x.dtype.kind == "c" and DstT.kind != "c"
-    return (x.real if drops_imaginary else x).astype(storage(DstT), copy=False)
+def cast(x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
+    x = x.real if x.dtype.kind == "c" and DstT.kind != "c" else x
+    return (_truncated(x, DstT) if Truncate else x).astype(storage(DstT), copy=False)
+
+
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+
+
+def _truncated(x: Tensor, dtype: DType) -> Tensor:
+    """Clear the bits of a float that a narrower one lacks, so that the cast cannot round up."""
+    if x.dtype.kind == "c":
+        return complex_(*(_truncated(part, np.finfo(dtype).dtype) for part in (x.real, x.imag)))
+    if x.dtype.name not in _MANTISSA_BITS or dtype.name not in _MANTISSA_BITS or x.dtype.itemsize < 4:
+        return x
+    spare = max(_MANTISSA_BITS[x.dtype.name] - _MANTISSA_BITS[dtype.name], 0)
+    return np.where(x != x, x, (np.asarray(x).view(f"u{x.dtype.itemsize}") >> spare << spare).view(x.dtype))
 
 
 @kernel("Bitcast")

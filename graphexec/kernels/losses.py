@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, check_indices, reduce, widened
+from graphexec.framework.primitives import Tensor, broadcast_shapes, check_indices, reduce, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.activations import log_softmax
@@ -21,7 +21,7 @@ def l2_loss(x: Tensor) -> Tensor:
 @kernel("SoftmaxCrossEntropyWithLogits")
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     check_broadcast((logits, labels))
-    shape = np.broadcast_shapes(logits.shape, labels.shape)
+    shape = broadcast_shapes(logits.shape, labels.shape)
     if len(shape) != 2:
         raise InvalidArgumentError(f"{describe(logits)} and {describe(labels)} must broadcast to a matrix")
     logs, targets = log_softmax(np.broadcast_to(widened(logits), shape)), widened(labels)

@@ -57,7 +57,10 @@ def max_pool(
     if data_format == "NHWC" and len(ksize) == len(strides) == 4 and ksize[3] > 1:
         return _largest_of_channels(x, ksize, strides)
     sliding = pooling_window(x.shape, ksize, strides, padding, data_format, explicit_paddings)
-    return in_format(_largest(x, sliding), data_format)
+    y = _largest(x, sliding)
+    if x.ndim == 4 and x.dtype.kind not in "iu":  # In 2-D, TensorFlow starts from the lowest finite value.
+        y = np.maximum(y, np.nextafter(_lowest(x), x.dtype.type(0)))
+    return in_format(y, data_format)
 
 
 def _largest_of_channels(x: Tensor, ksize: Sizes, strides: Sizes) -> Tensor:

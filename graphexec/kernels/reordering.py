@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Tensor, require, static, take
+from graphexec.framework.primitives import Tensor, arange, require, static, take
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import (
@@ -42,8 +42,8 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     require((lengths >= 0) & (lengths <= steps), lambda: f"the lengths {lengths} must be in [0, {steps}]")
     if not x.size:
         return x
-    times, ends = np.arange(steps), lengths.astype(np.int64)[:, None]
-    sources = np.where(times < ends, ends - 1 - times, times) + steps * np.arange(batch)[:, None]
+    times, ends = arange(steps), lengths.astype(np.int64)[:, None]
+    sources = np.where(times < ends, ends - 1 - times, times) + steps * arange(batch)[:, None]
     sequences = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))
     picked = take(sequences.reshape((batch * steps, *sequences.shape[2:])), sources)
     return np.moveaxis(picked, (0, 1), (batch_dim, seq_dim))

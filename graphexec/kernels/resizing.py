@@ -75,7 +75,7 @@ def _new_size(images: Tensor, size: Tensor) -> list[int]:
     if 0 in images.shape[1:]:
         raise InvalidArgumentError(f"an image must not be empty, but the images are {describe(images)}")
     new = height_and_width(size)
-    check_size((max(len(images), 1), *new, images.shape[3]), FLOAT32)
+    check_size((max(images.shape[0], 1), *new, images.shape[3]), FLOAT32)
     return new
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from graphexec.framework.primitives import (
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe, storage
 from graphexec.kernels.rules import any_negative, check_rank, conjugate, normalize_axis, scalar, vector
+from graphexec.kernels.variants import shape_of
 from graphexec.limits import check_size
 
 
@@ -30,13 +30,9 @@ def _sizes(shape: Tensor) -> list[int]:
     return vector(shape.reshape(1) if shape.ndim == 0 else shape, "the shape")
 
 
-def _shape_of(x: Any) -> tuple[int, ...]:
-    return getattr(x, "shape", ())  # A resource or a variant is a scalar.
-
-
 @kernel("Shape")
 def shape(x: Tensor, *, out_type: DType) -> Tensor:
-    return tensor_of(_shape_of(x), out_type)
+    return tensor_of(shape_of(x), out_type)
 
 
 @kernel("ShapeN")
@@ -46,12 +42,12 @@ def shape_n(inputs: list[Tensor], *, out_type: DType) -> list[Tensor]:
 
 @kernel("Size")
 def size(x: Tensor, *, out_type: DType) -> Tensor:
-    return tensor_of(math.prod(_shape_of(x)), out_type)
+    return tensor_of(math.prod(shape_of(x)), out_type)
 
 
 @kernel("Rank")
 def rank(x: Tensor) -> Tensor:
-    return np.int32(len(_shape_of(x)))
+    return np.int32(len(shape_of(x)))
 
 
 @kernel("Reshape")
@@ -218,4 +214,5 @@ def lin_space(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
         return start.reshape(1)
     check_size([count], start.dtype)
     step = (stop - start) / start.dtype.type(count - 1)
-    return np.concatenate([start + step * np.arange(count - 1).astype(start.dtype), stop.reshape(1)])
+    between = start + step * np.arange(1, count - 1).astype(start.dtype)
+    return np.concatenate([start.reshape(1), between, stop.reshape(1)])

@@ -66,7 +66,7 @@ def unboxed(array: Any) -> Any:
 
 
 def shape_of(item: Any) -> tuple[int, ...]:
-    return tuple(getattr(item, "shape", ()))
+    return getattr(item, "shape", ())  # A resource or a variant is a scalar.
 
 
 def row_of(rows: Tensor, index: int, dtype: DType) -> Any:

@@ -1,12 +1,16 @@
 """The kernels' recorded cases, on tracers and as machine code."""
 
 import zlib
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import graphexec as gx
 from graphexec.native import compile as native
+from graphexec.native.trace import Extent
+from graphexec.runtime.tiering import Tiers
 from tests.ops import outcomes, recordings
 from tests.ops.build import build
 from tests.ops.declare import families
@@ -15,9 +19,25 @@ from tests.ops.outcomes import Failure
 TRACEABLE = Path(__file__).with_name("traceable_ops.txt")
 
 
+def with_every_axis_symbolic(compile_):
+    def compile_for_ranges(tiers, region, inputs, ranges):
+        axes = defaultdict(list)
+        for position, x in enumerate(inputs):
+            for axis, size in enumerate(x.shape if isinstance(x, np.ndarray) else ()):
+                axes[size].append((position, axis))
+        compile_(
+            tiers, region, inputs, [Extent(each, 0, 2 * size) for size, each in axes.items() if size > 1]
+        )
+
+    return compile_for_ranges
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("family", families())
-def test_machine_code_gives_tensorflows_answers(family):
+def test_machine_code_gives_tensorflows_answers(family, symbolic, monkeypatch):
+    if symbolic:
+        monkeypatch.setattr(Tiers, "_compile", with_every_axis_symbolic(Tiers._compile))
     differences = (
         outcomes.difference(case, outcomes.run(case, native=True), expected)
         for case, expected in recordings.load(family)

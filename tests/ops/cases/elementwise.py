@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.ops.declare import SPECIAL, bools, floats, ints, op, strings
+from tests.ops.declare import SPECIAL, bools, case, floats, ints, op, strings
 
 UNARY = [op.Abs, op.Ceil, op.Cos, op.Erf, op.Exp, op.Floor, op.IsFinite, op.IsInf, op.IsNan, op.Log]
 UNARY += [op.Neg, op.Rsqrt, op.Sin, op.Sqrt, op.Square, op.Tanh]
@@ -23,6 +23,19 @@ BINARY += [op.Minimum, op.Mul, op.NotEqual, op.SquaredDifference, op.Sub]
 DIVISIONS = [op.Div, op.FloorDiv, op.FloorMod, op.Mod, op.TruncateDiv, op.TruncateMod]
 
 CASES = [
+    *(
+        case(
+            op.Cast(np.array([1.00659179, -1.9999999999, 65519, np.nan], old), DstT=new, Truncate=True),
+            tolerance=0,
+        )
+        for old, new in (
+            ("float64", "float32"),
+            ("float64", "float16"),
+            ("float32", "bfloat16"),
+            ("complex128", "complex64"),
+            ("float16", "float32"),
+        )
+    ),
     *(each(x) for each in UNARY for x in (floats(2, 3), SPECIAL)),
     *(each(floats(2, 1), floats(3)) for each in [*BINARY, *DIVISIONS, *ON_FLOATS]),
     *(each(SPECIAL[:, None], SPECIAL) for each in [*BINARY, *DIVISIONS, *ON_FLOATS]),

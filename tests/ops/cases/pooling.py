@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.ops.declare import floats, ints, op
 
 FLAT = {"ksize": [1, 2, 3, 1], "strides": [1, 2, 1, 1]}
@@ -5,6 +7,9 @@ SOLID = {"ksize": [1, 2, 2, 1, 1], "strides": [1, 1, 2, 1, 1]}
 PADDINGS = ["SAME", "VALID"]
 
 CASES = [
+    op.MaxPool(
+        np.full((1, 2, 2, 1), -np.inf, "float32"), ksize=[1, 2, 2, 1], strides=[1] * 4, padding="VALID"
+    ),
     *(each(floats(1, 5, 4, 2), padding=pad, **FLAT) for each in (op.MaxPool, op.AvgPool) for pad in PADDINGS),
     *(each(floats(1, 3, 3, 2, 1), padding="SAME", **SOLID) for each in (op.MaxPool3D, op.AvgPool3D)),
     op.MaxPool(floats(1, 3, 3, 1), padding="EXPLICIT", explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0], **FLAT),

@@ -3,6 +3,7 @@ import numpy as np
 from tests.ops.declare import floats, ints, op, strings
 
 CASES = [
+    op.LinSpace(1.0, float("inf"), 3),
     *(
         each(x)
         for each in (op.Shape, op.Size, op.Rank, op.ZerosLike, op.OnesLike)
