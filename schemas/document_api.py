@@ -28,6 +28,7 @@ INTERNAL = {
     *("Cell", "blame", "blamed", "checked_outputs", "components", "declared_shape", "did_you_mean"),
     *("discard", "ended", "found", "guarded_inputs", "handle_effect", "output_is_ref", "result_dtypes"),
     *("call", "engine", "headline", "resolve", "resolve_planned", "send", "take_all"),
+    *("session", "traced", "traces"),
 }
 
 Entry = griffe.Object | griffe.Alias
