@@ -30,7 +30,10 @@ def scattered(
     """
     check_indices(indices, len(x))
     result, shape = x if fresh else np.array(x, order="C"), indices.shape + x.shape[1:]
-    write_rows(result, 1, indices, rows if rows.shape == shape else np.broadcast_to(rows, shape), combine)
+    if combine is None:
+        result[indices, ...] = rows
+    else:
+        write_rows(result, 1, indices, rows if rows.shape == shape else np.broadcast_to(rows, shape), combine)
     return result
 
 

@@ -13,7 +13,6 @@ from graphexec.framework.current import poll
 from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import (
     Tensor,
-    backend,
     loop,
     matmul,
     reduce,
@@ -126,15 +125,9 @@ def lstm_block_cell_grad(x: Tensor, cs: Tensor, h: Tensor, *rest: Tensor, use_pe
 def _check_length(length: Tensor, x: Tensor) -> None:
     check_rank(x, 3, "x")
     check_rank(length, 0, "seq_len_max")
-    require((length >= 0) & (length <= len(x)), lambda: f"seq_len_max is {length}, but x has {len(x)} steps")
-
-
-def _overwrite(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
-    """`put`, for an array of our own: on NumPy, that would copy every row at every step."""
-    if backend.get() is not None:
-        return scattered(x, index, row)
-    x[index] = row
-    return x
+    require(
+        (length >= 0) & (length <= x.shape[0]), lambda: f"seq_len_max is {length}, but x has {len(x)} steps"
+    )
 
 
 def _block_lstm(order: str) -> Callable[..., Tensors]:
@@ -155,10 +148,12 @@ def _block_lstm(order: str) -> Callable[..., Tensors]:
 
         def advance(time: Tensor, cs: Tensor, h: Tensor, *outputs: Tensor) -> Tensors:
             step = lstm.step(take(projected, time), cs, h, forget_bias, cell_clip)
-            filled = (_overwrite(output, time, row) for output, row in zip(outputs, step, strict=True))
+            filled = (
+                scattered(output, time, row, fresh=True) for output, row in zip(outputs, step, strict=True)
+            )
             return time + 1, step.cs, step.h, *filled
 
-        blank = (zeros((len(x), *cs.shape), projected.dtype) for _ in _Step._fields)
+        blank = (zeros((x.shape[0], *cs.shape), projected.dtype) for _ in _Step._fields)
         state = (np.int64(0), widened(cs), widened(h), *blank)
         return _like(x, loop(lambda time, *_: time < length, advance, state)[3:])
 
@@ -172,7 +167,7 @@ def _block_lstm_grad(order: str) -> Callable[..., Tensors]:
         _check_length(length, x)
         lstm = _Lstm.of(x, cs, h, rest[:5], use_peephole, order)
         for each in rest[5:]:
-            check_shape(each, (len(x), *cs.shape), "each output of the LSTM, and each gradient,")
+            check_shape(each, (x.shape[0], *cs.shape), "each output of the LSTM, and each gradient,")
         *outputs, cs_grads, h_grads = map(widened, rest[5:])
         steps = _Step(*outputs)
         cs_before, h_before = np.concatenate([cs[None], steps.cs]), np.concatenate([h[None], steps.h])
@@ -202,7 +197,7 @@ def _check_gru(x: Tensor, h: Tensor, w_ru: Tensor, w_c: Tensor, b_ru: Tensor, b_
     check_rank(x, 2, "x")
     check_rank(h, 2, "h_prev")
     inputs, cells = x.shape[1], h.shape[1]
-    check_shape(h, (len(x), cells), "h_prev")
+    check_shape(h, (x.shape[0], cells), "h_prev")
     check_shape(w_ru, (inputs + cells, 2 * cells), "w_ru")
     check_shape(w_c, (inputs + cells, cells), "w_c")
     check_shape(b_ru, (2 * cells,), "b_ru")

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.indexing import first_equal
-from graphexec.framework.primitives import Tensor, arange, is_static, require, take, widened
+from graphexec.framework.primitives import Tensor, arange, full, is_static, require, take, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.rules import check_min_rank, check_rank, normalize_axis, scalar, vector
@@ -89,11 +89,11 @@ def _bound(goes_after: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tens
         """Bisect for every value of every row at once."""
         check_rank(ordered, 2, "the sorted inputs")
         check_rank(values, 2, "the values")
-        if len(ordered) != len(values):
+        if ordered.shape[0] != values.shape[0]:
             raise InvalidArgumentError(f"{describe(ordered)} and {describe(values)} differ in their rows")
         flat, length = ordered.reshape(-1), ordered.shape[1]
-        starts = np.arange(len(ordered))[:, None] * length
-        found = np.broadcast_to(starts, values.shape)
+        starts = arange(ordered.shape[0])[:, None] * length
+        found = full(values.shape, starts)
         while length:
             half = (length + 1) // 2
             found = found + goes_after(values, take(flat, found + (half - 1))) * half

@@ -175,9 +175,9 @@ def _check_gradient(grad: Tensor, indices: Tensor, ids: Tensor, rows: Tensor) ->
     check_rank(indices, 1, "the indices")
     check_rank(rows, 0, "the number of rows")
     check_same_shape(indices, ids)
-    check_indices(ids, len(grad))
-    check_indices(indices, int(rows))
-    return int(rows)
+    check_indices(ids, grad.shape[0])
+    check_indices(indices, count := static(rows))
+    return count  # type: ignore[no-any-return]
 
 
 DIVISORS: dict[str, Divisor] = {"Sum": None, "Mean": np.positive, "SqrtN": np.sqrt}

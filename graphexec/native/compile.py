@@ -14,7 +14,6 @@ from graphexec.errors import InvalidArgumentError
 from graphexec.framework.cell import Cell
 from graphexec.framework.primitives import Composite, UntraceableError, is_static
 from graphexec.framework.resources import Resource
-from graphexec.graph.dtypes import name_of
 from graphexec.native import jit
 from graphexec.native.emit import Module
 from graphexec.native.entry import module_text
@@ -86,7 +85,7 @@ def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
 
 def _described(trace: Trace) -> str:
     inputs = [
-        f"{name_of(x.dtype)}[{','.join(map(str, shape))}]" if hasattr(x, "dtype") else type(x).__name__
+        f"{x.dtype}[{','.join(map(str, shape))}]" if hasattr(x, "dtype") else type(x).__name__
         for x, shape in zip(trace.examples, trace.shapes, strict=True)
     ]
     return ", ".join([*inputs, *(f"{each.least} <= {each} <= {each.most}" for each in trace.ledger.symbols)])

@@ -242,4 +242,4 @@ def _bytes(value: Value) -> int:
 
 
 def _descr(value: Value) -> str:
-    return address(id(np.dtype(value.dtype.char)))  # NumPy keeps these for good.
+    return address(id(np.dtype(value.dtype.type)))  # NumPy keeps these for good.

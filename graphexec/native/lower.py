@@ -106,7 +106,7 @@ class _Lowering:
         self, expression: Expression, totals: list[st.Fold | st.Product], shape: Shape
     ) -> Expression:
         done: dict[Expression, Expression] = {
-            total: self.fresh(total, total.shape).reshaped(shape) for total in totals
+            total: View.of(self.fresh(total, total.shape).buffer, shape) for total in totals
         }
         return st.rewritten(expression, lambda total: done.get(total, total), st.Fold | st.Product)
 
@@ -132,7 +132,7 @@ class _Lowering:
         try:
             return st.rewritten(self.of(source), lambda view: view.reshaped(value.shape))
         except NeedsCopyError:
-            return self.fresh(self.of(source), source.shape).reshaped(value.shape)
+            return View.of(self.fresh(self.of(source), source.shape).buffer, value.shape)
 
     def copy(self, value: Value) -> Expression:
         return self.fresh(self.of(value.args[0]), value.shape)

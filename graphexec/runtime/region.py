@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Container, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from graphexec.compiler import partition
 from graphexec.compiler.program import Program
-from graphexec.compiler.python_source import Generated, generate
+from graphexec.compiler.python_source import Generated, calling, generate
 from graphexec.framework.operation import Operation
-from graphexec.graph.node import Node
 from graphexec.runtime.lanes import Pacer
 from graphexec.runtime.step import Host
 from graphexec.runtime.tiering import Tiers
@@ -30,6 +28,7 @@ class Region:
         self._pacer = Pacer(program.operations)
         self._declined: Mapping[Operation, str] = {}
         self._parts: list[Region] = []
+        self._python: Generated | None = None
         self._joined: Generated | None = None
         if host.options.native is False or not program.operations:
             self.tiers.settle(self.python.function)
@@ -38,10 +37,12 @@ class Region:
         elif len(program.operations) > MAX_COMPILED_OPERATIONS:
             self._join(partition.in_runs(program, MAX_COMPILED_OPERATIONS))
 
-    @cached_property
+    @property
     def python(self) -> Generated:
         """All of it as straight-line Python. This is what runs on NumPy, and what is traced."""
-        return generate(self.program)
+        if self._python is None:  # In Python 3.11, a `cached_property` has one lock for all regions.
+            self._python = generate(self.program)
+        return self._python
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         results = self.tiers.first(*inputs)
@@ -66,8 +67,7 @@ class Region:
                 operations += part.operations
             else:
                 self._parts.append(region := Region(part, self.host))
-                nameless = Operation(Node("", ""), region.run, part.arguments, part.results, (), ())
-                operations.append(nameless.running(region.run))
+                operations.append(calling(region.run, part))
         self._joined = generate(self.program.with_operations(operations))
         self.tiers.settle(self._joined.function)
 

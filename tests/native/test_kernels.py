@@ -36,6 +36,13 @@ def with_every_axis_symbolic(compile_):
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("family", families())
 def test_machine_code_gives_tensorflows_answers(family, symbolic, monkeypatch):
+    def compile_or_fail(*args, compile_trace=native.compile_trace):
+        try:
+            return compile_trace(*args)
+        except Exception as error:  # The region would otherwise fall back to NumPy, and pass.
+            pytest.fail(f"what was traced did not compile: {error!r}")
+
+    monkeypatch.setattr(native, "compile_trace", compile_or_fail)
     if symbolic:
         monkeypatch.setattr(Tiers, "_compile", with_every_axis_symbolic(Tiers._compile))
     differences = (
