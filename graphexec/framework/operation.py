@@ -12,6 +12,7 @@ from graphexec.framework.current import Effect, Function
 from graphexec.framework.op_kernel import AsyncOpKernel, NodeContext, OpKernel, OpKernelContext
 from graphexec.framework.primitives import UntraceableError
 from graphexec.framework.registry import KernelDef
+from graphexec.framework.staged import Stage, StagedKernel
 from graphexec.graph.dtypes import describe
 from graphexec.graph.node import Node, Output
 
@@ -36,6 +37,7 @@ class Operation:
     effect: Effect = Effect.PURE
     traceable: bool = False
     trusted: bool = True
+    stages: Sequence[Stage] = ()  # which may take its place
 
     @property
     def name(self) -> str:
@@ -65,7 +67,7 @@ class Operation:
 
     def running(self, function: Callable[..., Any], **changes: Any) -> Operation:
         """Return this operation with another function, from all its inputs to a list of its outputs."""
-        new = replace(self, function=function, keywords={}, **changes)
+        new = replace(self, function=function, keywords={}, stages=(), **changes)
         return replace(
             new, input_layout=tuple(range(len(new.inputs))), output_layout=(slice(len(new.outputs)),)
         )
@@ -180,4 +182,6 @@ def _computing(operation: Operation, kernel: OpKernel | AsyncOpKernel, node: Nod
         kernel.compute(ctx)
         return ctx.outputs()
 
-    return operation.running(compute)
+    return replace(
+        operation.running(compute), stages=kernel.stages if isinstance(kernel, StagedKernel) else ()
+    )

@@ -83,6 +83,10 @@ def primitive(on_numpy: Callable[P, T]) -> Callable[P, T]:
     return dispatch
 
 
+def is_tracing() -> bool:
+    return backend.get() is not None
+
+
 def is_static(value: Any) -> bool:
     """Say whether a value is known now. Outside a trace, every value is."""
     return value.is_static() if isinstance(value, Composite) else not isinstance(value, Traced)
@@ -159,6 +163,8 @@ def _is_one(size: int) -> bool:
 
 
 def check_indices(indices: Tensor, size: int) -> None:
+    if isinstance(indices, np.generic) and 0 <= int(indices) < size:
+        return
     require(
         (indices >= 0) & (indices < size),
         lambda: f"the index {next(i for i in indices.flat if not 0 <= i < size)} is not in [0, {size})",
@@ -293,10 +299,3 @@ def room(needed: int) -> int:
 def branch(index: Tensor, branches: Sequence[Callable[[], State]]) -> State:
     """Run one branch. An index out of range means the last."""
     return branches[int(index) if 0 <= index < len(branches) else -1]()
-
-
-def put(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
-    """Return `x` with one row replaced."""
-    from graphexec.framework.indexing import scattered
-
-    return scattered(x, index, row)

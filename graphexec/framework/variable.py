@@ -13,7 +13,7 @@ import numpy as np
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.cell import Cell, frozen, read
 from graphexec.framework.forks import renewed_after_fork
-from graphexec.framework.primitives import Shape, Tensor, UntraceableError, backend
+from graphexec.framework.primitives import Shape, Tensor, UntraceableError, is_tracing
 from graphexec.framework.resources import Resource
 from graphexec.graph.dtypes import DType, describe, storage
 from graphexec.graph.shapes import PartialShape
@@ -48,7 +48,7 @@ class Variable(Cell, Resource):
 
     def read(self) -> Tensor:
         """Return the value, or raise FailedPreconditionError. A traceable kernel may call this."""
-        if self._upsets >= _MANY_UPSETS and backend.get() is not None:
+        if self._upsets >= _MANY_UPSETS and is_tracing():
             # Once the read is left on NumPy, what follows can be compiled for a range of shapes.
             raise UntraceableError("the variable keeps changing its shape, or its strings")
         if (value := read(self)) is None:

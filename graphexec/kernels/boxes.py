@@ -15,13 +15,13 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.current import poll
+from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import (
     State,
     Tensor,
-    backend,
+    is_tracing,
     loop,
     pad,
-    put,
     require,
     static,
     take,
@@ -67,23 +67,14 @@ def _fading(sigma: float, floor: Tensor) -> Lowering:
     return lambda scores, overlaps: _above(floor, scores * np.exp(-0.5 / sigma * np.square(overlaps)))
 
 
-def _take(x: Tensor, index: Tensor) -> Tensor:
-    """`take`, for an index that is known to be in range."""
-    return x[index] if backend.get() is None else take(x, index)
-
-
-def _put(x: Tensor, index: Tensor, row: Tensor) -> Tensor:
-    """`put`, for an array that is ours alone, which NumPy therefore need not copy."""
-    if backend.get() is not None:
-        return put(x, index, row)
-    x[index] = row
-    return x
+# The loops below write only to arrays of their own.
+_put = partial(scattered, fresh=True)
 
 
 def _take_best(measured: Tensor, scores: Tensor, best: Tensor, lower: Lowering) -> tuple[Tensor, Tensor]:
     """Return the first box that has the best score, and the scores once it has been chosen."""
     box = np.argmax(scores == best, 0)
-    overlaps = _overlap(measured, _take(measured.T, box)).astype(scores.dtype, copy=False)
+    overlaps = _overlap(measured, take(measured.T, box)).astype(scores.dtype, copy=False)
     return box, _put(lower(scores, overlaps), box, scores.dtype.type(_OUT))
 
 
@@ -155,7 +146,7 @@ def non_max_suppression_v5(
     most, sigma = _count(max_output_size), static(_setting(soft_nms_sigma, "soft_nms_sigma", low=0))
     limit, floor = _iou(iou_threshold).astype(scores.dtype), _floor(score_threshold).astype(scores.dtype)
     lower = _fading(sigma, floor) if sigma else _removing(limit)
-    if backend.get() is not None and (sigma or scores.size <= _MOST_TRACED):
+    if is_tracing() and (sigma or scores.size <= _MOST_TRACED):
         chosen, final, count = _one_by_one(boxes, _above(floor, scores), most, lower)
     else:
         likely = np.flatnonzero(np.asarray(scores) > floor)
@@ -234,7 +225,7 @@ def combined_non_max_suppression(
     total = min(total, most * classes) if pad_per_class else total
 
     def turn(image: Tensor, found: Tensor, counts: Tensor) -> State:
-        by_class = _take(boxes, image).swapaxes(0, 1), _above(floor, _take(scores, image).T.copy())
+        by_class = take(boxes, image).swapaxes(0, 1), _above(floor, take(scores, image).T.copy())
         rows, number = _detections(*by_class, most, total, lower)
         return image + 1, _put(found, image, rows), _put(counts, image, number)
 
@@ -254,9 +245,9 @@ def _detections(boxes: Tensor, scores: Tensor, most: int, total: int, lower: Low
 
     def turn(count: Tensor, bests: Tensor, scores: Tensor, taken: Tensor, rows: Tensor) -> State:
         label = np.argmax(bests, 0)
-        best, place, number = _take(bests, label), label % boxes.shape[0], _take(taken, label) + 1
-        box, rest = _take_best(_take(measured, place), _take(scores, label), best, lower)
-        row = np.concatenate([_take(_take(boxes, place), box), best[None], label.astype(best.dtype)[None]])
+        best, place, number = take(bests, label), label % boxes.shape[0], take(taken, label) + 1
+        box, rest = _take_best(take(measured, place), take(scores, label), best, lower)
+        row = np.concatenate([take(take(boxes, place), box), best[None], label.astype(best.dtype)[None]])
         bests = _put(bests, label, np.where(number < most, rest.max(), _OUT))
         return count + 1, bests, _put(scores, label, rest), _put(taken, label, number), _put(rows, count, row)
 

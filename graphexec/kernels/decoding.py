@@ -17,7 +17,7 @@ from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import poll
 from graphexec.framework.primitives import Tensor
 from graphexec.framework.registry import kernel
-from graphexec.graph import dtypes, proto, shapes, tensors
+from graphexec.graph import dtypes, proto, shapes, tensors, varints
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.elements import check_text_size, elements, map_elements, text_of, text_size
 from graphexec.kernels.rules import check_rank
@@ -143,11 +143,6 @@ _DECOMPRESSORS: dict[str, Callable[..., bytes]] = {
 }
 
 
-def _varint(number: int) -> bytes:
-    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
-    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
-
-
 def serialized(x: Tensor, dtype: DType) -> bytes:
     """Return a TensorProto. Strings are packed as their lengths, then their bytes."""
     if dtypes.is_opaque(dtype):
@@ -155,7 +150,7 @@ def serialized(x: Tensor, dtype: DType) -> bytes:
     message = proto.TensorProto(dtype=dtypes.to_enum(dtype), tensor_shape=shapes.to_proto(x.shape))
     if dtype == dtypes.STRING:
         check_text_size(text_size(x))
-        message.tensor_content = b"".join([*map(_varint, map(len, elements(x))), *elements(x)])
+        message.tensor_content = b"".join([varints.write(map(len, elements(x))), *elements(x)])
     else:
         message.tensor_content = x.tobytes()
     return bytes(message.SerializeToString())
@@ -210,7 +205,7 @@ def _example_from_json(text: bytes) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+    return bytes([number << 3 | 2]) + varints.write([len(content)]) + content
 
 
 def _unpacked(feature: proto.Message) -> bytes:
@@ -218,5 +213,7 @@ def _unpacked(feature: proto.Message) -> bytes:
         case "float_list":
             return _field(2, b"".join(b"\x0d" + struct.pack("<f", x) for x in feature.float_list.value))
         case "int64_list":
-            return _field(3, b"".join(b"\x08" + _varint(x % (1 << 64)) for x in feature.int64_list.value))
+            return _field(
+                3, b"".join(b"\x08" + varints.write([x % (1 << 64)]) for x in feature.int64_list.value)
+            )
     return bytes(feature.SerializeToString())

@@ -14,13 +14,13 @@ import numpy as np
 from graphexec.errors import InvalidArgumentError, UnimplementedError
 from graphexec.framework.current import Effect, poll
 from graphexec.framework.op_kernel import NodeContext, OpKernelContext
-from graphexec.framework.primitives import Tensor, backend, check_indices, require
+from graphexec.framework.primitives import Tensor, check_indices, is_tracing, require
 from graphexec.framework.registry import kernel
+from graphexec.framework.staged import Stage, StagedKernel
 from graphexec.framework.variable import Variable
 from graphexec.graph.dtypes import describe, name_of
 from graphexec.kernels import update_rules
 from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape
-from graphexec.kernels.staged import Stage, StagedKernel
 from graphexec.kernels.variables import updating, variable_of
 
 Rule: TypeAlias = Callable[..., update_rules.Next]
@@ -124,7 +124,7 @@ class Dense(Optimizer):
         values, grad = inputs[-self.count :], inputs[self.grad]
         self.check(values, inputs)
         check_same_shape(values[0], grad)
-        if grad.size <= BLOCK or backend.get() is not None:
+        if grad.size <= BLOCK or is_tracing():
             return [each.astype(self.dtype, copy=False) for each in self.next_values(values, grad, inputs)]
         results = [np.empty(grad.shape, self.dtype) for _ in values]
         flat_grad, *flat = (each.reshape(-1) for each in (grad, *values))

@@ -17,11 +17,11 @@ from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.op_kernel import NodeContext, OpKernelContext
 from graphexec.framework.primitives import Tensor, static
 from graphexec.framework.registry import kernel
+from graphexec.framework.staged import Stage, StagedKernel
 from graphexec.graph.dtypes import describe
 from graphexec.kernels import rejection, samplers
 from graphexec.kernels.philox import BLOCKS_PER_SAMPLE, Seeded, Stream
 from graphexec.kernels.rules import check_rank
-from graphexec.kernels.staged import Stage, StagedKernel
 from graphexec.kernels.variables import updating
 
 Sampler: TypeAlias = Callable[..., Tensor]

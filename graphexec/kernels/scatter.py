@@ -52,6 +52,9 @@ def _as_rows(target: Tensor, indices: Tensor, updates: Tensor, policy: str) -> t
         )
     if not target.size and indices.size:
         raise InvalidArgumentError(f"nothing of {describe(target)} lies at the indices {describe(indices)}")
+    if depth == 1 and not ignore:
+        check_indices(rows := indices[..., 0], target.shape[0])
+        return depth, rows, updates
     rows, inside = _locate(indices, target.shape, ignore)
     return (depth, rows[inside], updates[inside]) if ignore else (depth, rows, updates)
 

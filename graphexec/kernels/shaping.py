@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.indexing import scattered
 from graphexec.framework.primitives import (
     Tensor,
     arange,
@@ -96,9 +97,7 @@ def conjugate_transpose(x: Tensor, perm: Tensor) -> Tensor:
 @kernel("InvertPermutation")
 def invert_permutation(x: Tensor) -> Tensor:
     check_rank(x, 1, "the permutation")
-    check_indices(x, len(x))
-    inverse = np.full(len(x), -1, x.dtype)
-    inverse[x] = np.arange(len(x))
+    inverse = scattered(full(x.shape, x.dtype.type(-1)), x, arange(x.size).astype(x.dtype), fresh=True)
     require(inverse >= 0, lambda: f"the permutation lacks {inverse.argmin()}, and holds another index twice")
     return inverse
 

@@ -21,7 +21,7 @@ from graphexec.compiler.support import refuse_missing_ops
 from graphexec.errors import ResourceExhaustedError
 from graphexec.framework.current import Effect
 from graphexec.framework.forks import renewed_after_fork
-from graphexec.framework.primitives import backend
+from graphexec.framework.primitives import is_tracing
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
@@ -94,7 +94,7 @@ class Plan:
 
     def sync(self, *inputs: Any) -> Sequence[Any]:
         region = self.regions[0]
-        if backend.get() is not None:
+        if is_tracing():
             return list(region.python.function(*inputs))
         start = time.perf_counter()
         results = region.run(*inputs)
@@ -103,9 +103,10 @@ class Plan:
 
     def explain(self) -> str:
         """Describe its regions, and those of every function that it can call."""
-        plans = [self]
+        plans, seen = [self], {self}
         for plan in plans:
-            plans += [callee for callee in dict.fromkeys(plan.callees) if callee not in plans]
+            plans += [callee for callee in dict.fromkeys(plan.callees) if callee not in seen]
+            seen.update(plan.callees)
         return "\n\n".join(plan._explain_alone() for plan in plans)
 
     def _explain_alone(self) -> str:

@@ -138,6 +138,7 @@ class Tiers:
             seen = {**self._timed, **self._tried}
         is_scattered = len(seen) >= _MANY_SHAPES and (not recurs or version.seconds < self._earned / 2)
         ranges = extents(key, seen) if is_scattered and self._general.problem is None else []
+        self._earned = 0.0
         if ranges or recurs:
             self._price = math.inf
             # The caller may go on to change its own arrays.
