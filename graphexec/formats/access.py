@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError, PermissionDeniedError, UnimplementedError
-from graphexec.graph.files import reporting
+from graphexec.graph.files import counted, reporting
 from graphexec.limits import check_size
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -70,7 +70,7 @@ class Access:
         place = self.readable(path)
         with reporting("read", path):
             check_size([place.stat().st_size], np.dtype(np.uint8))
-            return place.read_bytes()
+            return counted(place.read_bytes())
 
 
 ANYWHERE = Access.of((), True)

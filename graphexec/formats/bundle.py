@@ -129,7 +129,7 @@ class _Shards:
                     if not 0 <= entry.offset <= entry.offset + entry.size <= length or self.unread < 0:
                         raise ValueError(f"it is cut off at {length:,} bytes, before the end of {name!r}")
                     file.seek(entry.offset)
-                    return _decode(name, file.read(entry.size), entry.crc32c, dtype, shape)
+                    return _decode(name, files.counted(file.read(entry.size)), entry.crc32c, dtype, shape)
             except DataLossError:
                 file.seek(0)
                 near_misses.refuse_stand_in(file.read(near_misses.HEAD), repr(str(path)))

@@ -72,7 +72,7 @@ def _read(source: object, allow_files: AllowFiles) -> tuple[proto.Message, Path 
         else:
             path = _graph_named(os.fspath(source))
             content = path.read_bytes()
-        return messages.parse(content, repr(str(path)), path.name), path.absolute()
+        return messages.parse(files.counted(content), repr(str(path)), path.name), path.absolute()
 
 
 def _graph_named(name: str) -> Path:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -19,6 +20,8 @@ from graphexec.errors import (
     ResourceExhaustedError,
 )
 from graphexec.graph import proto
+
+on_read: ContextVar[Callable[[int], None] | None] = ContextVar("on_read", default=None)
 
 _STATUSES: dict[int | None, type[OpError]] = {
     errno.EACCES: PermissionDeniedError,
@@ -39,6 +42,13 @@ def to_text(message: proto.Message) -> bytes:
             "the graph has fields that only the binary format can hold; save it as .pb"
         )
     return text_format.MessageToString(message).encode()
+
+
+def counted(content: bytes) -> bytes:
+    """Pass on what was read from a model's file, telling whoever shows the progress of a load."""
+    if (listen := on_read.get()) is not None:
+        listen(len(content))
+    return content
 
 
 @contextmanager

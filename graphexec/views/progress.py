@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from graphexec.analysis.text import counted, printable
+from graphexec.analysis.text import counted, printable, size
+from graphexec.graph.files import on_read
 from graphexec.runtime.events import Event, Stream
 from graphexec.runtime.loops import cancel_and_wait
 from graphexec.views.ipython import running_shell
@@ -18,15 +19,20 @@ _SECONDS_BETWEEN_UPDATES = 0.2
 
 
 async def progress(work: Awaitable[Any] | Stream, label: str = "Running") -> Any:
-    """Await some work and return its result, with a line that counts the seconds meanwhile.
+    """Await some work and return its result, with a line that counts the seconds and a load's bytes.
 
     Given a stream, the line also counts its events, and shows the latest: the node, the turn of each loop,
     and what was emitted. It is shown in the cell's output, or else on stderr.
     """
-    start, events, latest = time.monotonic(), 0, None
+    start, events, latest, read = time.monotonic(), 0, None, 0
+
+    def count(nbytes: int) -> None:
+        nonlocal read
+        read += nbytes
 
     def status(state: str = "") -> str:
         parts = [f"{label}: {state}{time.monotonic() - start:.1f} s"]
+        parts += [f"{size(read)} read"] if read else []
         parts += [counted(events, "event"), _where(latest)] if latest else []
         return printable(", ".join(parts), 110)
 
@@ -37,6 +43,7 @@ async def progress(work: Awaitable[Any] | Stream, label: str = "Running") -> Any
 
     with _line(status()) as show:
         ticker, ending = asyncio.create_task(tick()), "stopped after "
+        token = on_read.set(count)
         try:
             if isinstance(work, Stream):
                 async with work:
@@ -46,6 +53,7 @@ async def progress(work: Awaitable[Any] | Stream, label: str = "Running") -> Any
             ending = "done in "
             return result
         finally:
+            on_read.reset(token)
             show(status(ending))
             await cancel_and_wait([ticker])
 

@@ -198,3 +198,10 @@ async def test_progress_passes_on_a_failure(capsys):
     with pytest.raises(TimeoutError):
         await gx.progress(asyncio.wait_for(asyncio.Event().wait(), 0))
     assert "stopped after" in capsys.readouterr().err
+
+
+async def test_progress_counts_the_bytes_of_a_load(g, tmp_path, capsys):
+    g.const(np.ones(250_000, np.float32))
+    g.load().save(tmp_path / "model.pb")
+    async with await gx.progress(gx.Session.open(tmp_path / "model.pb")):
+        assert "1 MB read" in capsys.readouterr().err
