@@ -147,15 +147,17 @@ class _Lowering:
     def pad(self, value: Value) -> Expression:
         x, fill = value.args
         inside = whole = View.new(value.dtype, value.shape)
+        first, last = [], []
         for axis, (before, after) in enumerate(value.params):
-            for start, size in ((0, before), (before + x.shape[axis], after)):
-                if size:
-                    border = inside.part(axis, start, size)
-                    self.store(
-                        border, st.rewritten(self.of(fill), partial(_spread, shape=border.shape, axis=0))
-                    )
+            first.append(inside.part(axis, 0, before))
+            last.append(inside.part(axis, before + x.shape[axis], after))
             inside = inside.part(axis, before, x.shape[axis])
-        self.store(inside, self.of(x))
+        # In the order of memory: LLVM 22 makes invalid code if a small buffer's end is not written last.
+        for part in (*first, inside, *last[::-1]):
+            if part is inside:
+                self.store(inside, self.of(x))
+            elif 0 not in part.shape:
+                self.store(part, st.rewritten(self.of(fill), partial(_spread, shape=part.shape, axis=0)))
         return whole
 
     def fold(self, value: Value) -> Expression:

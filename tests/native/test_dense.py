@@ -99,3 +99,7 @@ def test_an_infinite_pixel_is_left_to_numpy_by_the_fast_convolution():
     run = check(lambda x: [conv(x, weights, (1, 1), (1, 1), [(1, 1), (1, 1)])], x).run
     x[0, 5, 5, 0] = np.inf
     assert run(x) is None
+
+
+def test_a_tiny_array_is_padded_twice():
+    check(lambda x: [pad(pad(x, [(0, 2)]).reshape(1, 4), [(0, 1), (0, 0)]).reshape(4, 2).T], normal(2))
