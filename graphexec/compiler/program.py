@@ -6,10 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from graphexec.framework.operation import Operation
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.node import Output
+
+_FEW_STRINGS = 256
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,13 @@ class Program:
     types: Mapping[Output, DType] = field(default_factory=dict)
 
     def example(self, tensor: Output, value: Any) -> Any:
-        """Return a value to trace with. A Python object in a variant might be taken for a tensor."""
-        return None if self.types[tensor] == dtypes.VARIANT else value
+        """Return a value to trace with, or None for one that machine code must only pass on.
+
+        A Python object in a variant might be taken for a tensor. And code checks every string that it is
+        given, which a loop would repeat on each turn.
+        """
+        is_long_text = self.name and self.types[tensor] == dtypes.STRING and np.size(value) > _FEW_STRINGS
+        return None if is_long_text or self.types[tensor] == dtypes.VARIANT else value
 
     def with_operations(self, operations: Iterable[Operation]) -> Program:
         return replace(self, operations=tuple(operations))

@@ -133,7 +133,11 @@ def full(shape: Sequence[int], value: Tensor) -> Tensor:
 @primitive
 def zeros(shape: Sequence[int], dtype: DType) -> Tensor:
     check_size(shape, dtype)
-    return np.full(shape, b"", dtype) if dtype.kind == "O" else np.zeros(shape, dtype)
+    if dtype.kind != "O":
+        return np.zeros(shape, dtype)
+    strings = np.empty(shape, dtype)
+    strings.fill(b"")
+    return strings
 
 
 @primitive

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-import secrets
 import threading
 from typing import Any
 
 import numpy as np
 
 from graphexec.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from graphexec.framework.cell import Cell, read
 from graphexec.framework.forks import renewed_after_fork
-from graphexec.framework.primitives import Shape, Tensor, zeros
+from graphexec.framework.primitives import Shape, Tensor, UntraceableError, is_tracing, take, zeros
 from graphexec.framework.resources import Resource
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType, describe
+from graphexec.kernels.key_index import MISSING, KeyIndex
 from graphexec.limits import check_size
 
-MISSING = -1
-LARGE_BATCH = 512  # From here on an IntegerIndex is faster than the dict.
-CHUNK = 1 << 14  # This many keys stay in the cache while they probe.
+LARGE_BATCH = 512  # From here on a KeyIndex is faster than the dict.
 
 
 class Table(Resource):
@@ -37,13 +36,30 @@ class Table(Resource):
         self._lock = renewed_after_fork(threading.RLock())
         self._rows: dict[Any, int] = {}
         self._values = zeros((0, *value_shape), value_dtype)
-        self._index: IntegerIndex | None = None
+        # Setting one of these drops the machine code that relied on it.
+        self._existence, self._contents = Cell(), Cell()
+        self._index: KeyIndex | None = None
         self._asked = 0  # how many keys large batches have looked up since the last change
 
     def __str__(self) -> str:
         return f"{self.size():,} entries, {_types(self.key_dtype, self.value_dtype)}"
 
+    def close(self) -> None:
+        self._existence.set(None)
+        self._contents.set(None)
+
+    def found(self) -> None:
+        """If the kernel that found it is being compiled, closing it will drop the code."""
+        read(self._existence)
+
+    def _watch(self) -> None:
+        """Let the code that is being compiled, if any, take the table's contents for constants."""
+        if self._contents.volatile and is_tracing():
+            raise UntraceableError("the table keeps changing")
+        read(self._contents)
+
     def size(self) -> int:
+        self._watch()
         with self._lock:
             return len(self._rows)
 
@@ -61,6 +77,8 @@ class Table(Resource):
             )
         if self.value_shape:
             check_size(shape, self.value_dtype)
+        if is_tracing():
+            return self._find_compiled(keys, default)
         with self._lock:
             rows = self._rows_of(keys)
             values = self._values if len(self._values) else zeros((1, *self.value_shape), self.value_dtype)
@@ -71,6 +89,17 @@ class Table(Resource):
             default = each[:1] if self.uses_first_default else each[missing]
         found[missing] = default
         return found.reshape(shape)
+
+    def _find_compiled(self, keys: Tensor, default: Tensor) -> Tensor:
+        if self.key_shape or default.shape != self.value_shape:
+            raise UntraceableError("it has keys that are vectors, or a default for each key")
+        self._watch()
+        with self._lock:
+            index = self._index = self._index or KeyIndex(self._rows, self.key_dtype)
+            values = np.concatenate([zeros((1, *self.value_shape), self.value_dtype), self._values])
+        rows = index.rows_of(keys.reshape(keys.size)).reshape(keys.shape)
+        is_missing = (rows == MISSING).reshape(keys.shape + (1,) * len(self.value_shape))
+        return np.where(is_missing, default, take(values, rows - MISSING))
 
     def export_values(self) -> tuple[Tensor, Tensor]:
         """Return the keys and the values, as a checkpoint holds them."""
@@ -115,7 +144,7 @@ class Table(Resource):
             # An index costs as much as looking up every key, so a table that keeps changing makes none.
             self._asked += keys.size
             if self._index is None and self._asked >= len(self._rows):
-                self._index = IntegerIndex(self._rows)
+                self._index = KeyIndex(self._rows, self.key_dtype)
             if self._index is not None:
                 return self._index.rows_of(keys.reshape(-1))
         return self._rows_of_listed(self._listed(keys))
@@ -125,6 +154,7 @@ class Table(Resource):
 
     def _keys_changed(self) -> None:
         self._index, self._asked = None, 0
+        self._contents.set(None)
 
 
 class StaticTable(Table):
@@ -141,6 +171,7 @@ class StaticTable(Table):
             if not self.is_initialized:
                 self._rows, self._values = self._consistent(listed, values), values.copy()
                 self.is_initialized = True
+                self._keys_changed()
             elif len(listed) != len(self._rows):
                 raise FailedPreconditionError(
                     f"the table {self.name!r} was already initialized with different data"
@@ -197,6 +228,7 @@ class MutableTable(Table):
                 self._keys_changed()
                 rows[missing] = self._rows_of_listed(absent)
             self._values[rows] = values
+            self._contents.set(None)
 
     def remove(self, keys: Tensor) -> None:
         self.check_types(keys.dtype, self.value_dtype)
@@ -229,41 +261,6 @@ class MutableTable(Table):
 
     def _release(self, rows: list[int]) -> None:
         self._free += rows
-
-
-class IntegerIndex:
-    """A snapshot of a dict of integers, in which a whole batch of keys probes at once."""
-
-    def __init__(self, rows: dict[int, int]) -> None:
-        keys, pending = np.fromiter(rows, np.int64), np.fromiter(rows.values(), np.intp)
-        bits = (2 * len(rows)).bit_length() + 1
-        # A random multiplier, so that no set of keys can be made to collide.
-        self._multiplier, self._shift, self._mask = secrets.randbits(64) | 1, 64 - bits, (1 << bits) - 1
-        self._keys, self._rows = np.zeros(1 << bits, np.int64), np.full(1 << bits, MISSING, np.intp)
-        slots = self._home(keys)
-        while len(keys):
-            free = self._rows[slots] == MISSING
-            self._rows[slots[free]] = pending[free]
-            placed = self._rows[slots] == pending
-            self._keys[slots[placed]] = keys[placed]
-            keys, pending, slots = keys[~placed], pending[~placed], (slots[~placed] + 1) & self._mask
-
-    def rows_of(self, keys: Tensor) -> Tensor:
-        return np.concatenate([self._probe(keys[at : at + CHUNK]) for at in range(0, len(keys), CHUNK)])
-
-    def _probe(self, keys: Tensor) -> Tensor:
-        slots = self._home(keys)
-        rows = self._rows[slots]
-        astray = np.flatnonzero((self._keys[slots] != keys) & (rows != MISSING))
-        while len(astray):
-            slots[astray] = further = (slots[astray] + 1) & self._mask
-            rows[astray] = found = self._rows[further]
-            astray = astray[(self._keys[further] != keys[astray]) & (found != MISSING)]
-        return rows
-
-    def _home(self, keys: Tensor) -> Tensor:
-        mixed = keys.astype(np.uint64) * self._multiplier
-        return ((mixed ^ mixed >> 32) * self._multiplier >> self._shift).view(np.intp)
 
 
 def _types(key_dtype: DType, value_dtype: DType) -> str:

@@ -247,8 +247,8 @@ class ItemList(TensorList):
         return self
 
     def packed(self, row_shape: Sequence[int]) -> PackedList:
-        if dtypes.storage(self.element_dtype).kind == "O":
-            raise UntraceableError("a TensorList holds something other than numbers")
+        if dtypes.is_opaque(self.element_dtype):
+            raise UntraceableError("a TensorList holds Python objects")
         rows = self._rows(row_shape)
         return PackedList(self.element_dtype, self.element_shape, self.max_length, rows, self._written())
 

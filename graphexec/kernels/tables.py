@@ -14,7 +14,7 @@ from graphexec.framework import handles
 from graphexec.framework.current import Effect
 from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.op_kernel import NodeContext
-from graphexec.framework.primitives import Shape, Tensor
+from graphexec.framework.primitives import Shape, Tensor, UntraceableError, is_static
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType
 from graphexec.kernels.dense_table import DenseTable
@@ -71,7 +71,7 @@ ANONYMOUS: dict[str, Callable[..., Table]] = {
 _handles: WeakKeyDictionary[NodeContext, ResourceHandle] = WeakKeyDictionary()  # Attrs alone decide these.
 
 
-@reads(*NAMED)
+@reads(*NAMED, traceable=True)
 def named_table(*inputs: Tensor, key_dtype: DType, value_dtype: DType, ctx: NodeContext) -> Any:
     def make() -> Table:
         return NAMED[ctx.op.name](ctx.attr("shared_name") or ctx.node.name, ctx, *inputs)
@@ -80,7 +80,11 @@ def named_table(*inputs: Tensor, key_dtype: DType, value_dtype: DType, ctx: Node
         handle = _handles[ctx] = handles.handle_for(
             ctx, Table, by_node_name=ctx.attr("use_node_name_sharing")
         )
-    handles.lookup_or_create(Table, handle, make).check_types(key_dtype, value_dtype)
+    if not all(map(is_static, inputs)):
+        raise UntraceableError("it needs its empty and deleted keys")
+    table = handles.lookup_or_create(Table, handle, make)
+    table.check_types(key_dtype, value_dtype)
+    table.found()
     return handle.as_ref() if ctx.output_is_ref[0] else handle
 
 
@@ -103,12 +107,12 @@ def initialize(handle: Any, keys: Tensor, values: Tensor) -> None:
     static_table(handle).initialize(keys, values)
 
 
-@reads("LookupTableFind", "LookupTableFindV2")
+@reads("LookupTableFind", "LookupTableFindV2", traceable=True)
 def find(handle: Any, keys: Tensor, default: Tensor) -> Tensor:
     return handles.lookup(Table, handle).find(keys, default)
 
 
-@reads("LookupTableSize", "LookupTableSizeV2")
+@reads("LookupTableSize", "LookupTableSizeV2", traceable=True)
 def size(handle: Any) -> Tensor:
     return np.int64(handles.lookup(Table, handle).size())
 

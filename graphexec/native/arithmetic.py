@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.framework.primitives import UntraceableError, extreme
-from graphexec.native import transcendental
+from graphexec.framework.primitives import UntraceableError, extreme, fingerprints
+from graphexec.native import strings, transcendental
 from graphexec.native.code import INT32, INT64, DType, Reg, is_half
 
 TYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
@@ -19,6 +19,10 @@ _FLOAT32 = np.dtype(np.float32)
 
 def _is_nan(x: Reg) -> Reg:
     return x.differs(x)
+
+
+def _equal(x: Reg, y: Reg) -> Reg:
+    return strings.equal(x, y) if x.dtype == strings.STRING else x.equals(y)
 
 
 def _extreme(beats: Callable[[Reg, Reg], Reg], spreads_nan: bool) -> Callable[[Reg, Reg], Reg]:
@@ -142,7 +146,8 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "conjugate": ("iuf", lambda x: x),
     "copysign": ("f", lambda x, y: x.intrinsic("copysign", y)),
     "divide": ("f", operator.truediv),
-    "equal": ("biuf", Reg.equals),
+    "equal": ("biufO", _equal),
+    "fingerprints": ("O", strings.fingerprint),
     "floor": ("f", lambda x: x.intrinsic("floor")),
     "floor_divide": ("iu", _floor_divide),
     "fmax": ("iuf", _extreme(operator.gt, spreads_nan=False)),
@@ -165,7 +170,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "minimum": ("biuf", _extreme(operator.lt, spreads_nan=True)),
     "multiply": ("biuf", operator.mul),
     "negative": ("iuf", operator.neg),
-    "not_equal": ("biuf", Reg.differs),
+    "not_equal": ("biufO", lambda x, y: ~_equal(x, y)),
     "positive": ("iuf", lambda x: x),
     "reciprocal": ("f", lambda x: 1 / x),
     "remainder": ("iuf", _remainder),
@@ -176,7 +181,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "square": ("iuf", lambda x: x * x),
     "subtract": ("iuf", operator.sub),
     "trunc": ("f", lambda x: x.intrinsic("trunc")),
-    "where": ("biuf", Reg.select),
+    "where": ("biufO", Reg.select),
     **{name: ("f", partial(_transcendental, name)) for name in LIBM},
 }
 
@@ -186,7 +191,8 @@ def check_supported(name: str, operand: DType, result: DType) -> None:
         operand, result = (_FLOAT32 if is_half(each) else each for each in (operand, result))
     # The processors disagree on a float that is too large for an int64.
     kinds = ("biu" if result == np.uint64 else "biuf") if name == "cast" else FUNCTIONS.get(name, ("",))[0]
-    if operand not in TYPES or result not in TYPES or operand.kind not in kinds:
+    held = TYPES if name == "cast" else TYPES | {strings.STRING}
+    if operand not in held or result not in held or operand.kind not in kinds:
         raise UntraceableError(f"machine code has no {name} from {operand} to {result}")
 
 
@@ -195,6 +201,8 @@ def apply(name: str, args: list[Reg], dtype: DType) -> Reg:
 
 
 def on_numpy(name: str) -> Callable[..., Any]:
+    if name == "fingerprints":
+        return fingerprints
     if name not in ("erf", "erfc"):
         return getattr(np, name)  # type: ignore[no-any-return]
     from scipy import special
@@ -204,6 +212,8 @@ def on_numpy(name: str) -> Callable[..., Any]:
 
 def cost(name: str, dtype: DType) -> int:
     """Return roughly how many cycles a function takes for a vector's worth of elements."""
+    if name == "fingerprints":
+        return 120
     if name in LIBM:
         return 10 if dtype == np.float32 and name in transcendental.FLOAT32 else 200
     return {"divide": 4, "sqrt": 6, "floor_divide": 20, "fmod": 20, "remainder": 20}.get(name, 1)

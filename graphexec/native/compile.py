@@ -12,7 +12,7 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.cell import Cell
-from graphexec.framework.primitives import Composite, UntraceableError, is_static
+from graphexec.framework.primitives import Composite, UntraceableError
 from graphexec.framework.resources import Resource
 from graphexec.native import jit
 from graphexec.native.emit import Module
@@ -23,7 +23,7 @@ from graphexec.native.rows import fuse_rows
 from graphexec.native.sizes import NeedsNumberError, most
 from graphexec.native.target import Target, cores
 from graphexec.native.trace import Latitude, Trace, is_lasting_handle
-from graphexec.native.tracer import Opaque, is_numeric
+from graphexec.native.tracer import Opaque, Tracer, is_array
 
 _MOST_RETRACES, _MOST_ROOM = 32, 1 << 13
 _BRIEF_STRINGS = 4096
@@ -69,11 +69,10 @@ def compile_trace(traced: Traced, threads: int | None = None) -> Compiled:
     )
     inputs, compressed = _described(trace), zlib.compress(ir.encode(), 1)
     if not trace.cells and all(isinstance(builder, _Output) for builder in builders):
-        checks_all = len(trace.arrays()) + len(handles) == len(trace.examples)
-        few_strings = sum(most(math.prod(trace.shapes[at])) for at in trace.hashed) <= _BRIEF_STRINGS
-        return Compiled(
-            entry, inputs, compressed, module.is_brief and checks_all and few_strings, trace.reads_data
-        )
+        strings = [trace.shapes[at] for at, x in trace.arrays.items() if x.dtype == object]
+        is_brief = module.is_brief and sum(most(math.prod(shape)) for shape in strings) <= _BRIEF_STRINGS
+        checks_all = len(trace.arrays) + len(handles) == len(trace.examples)
+        return Compiled(entry, inputs, compressed, is_brief and checks_all, trace.reads_data)
     cells = list(trace.cells)
 
     def run(*inputs: Any) -> Sequence[Any] | None:
@@ -136,7 +135,7 @@ def export(trace: Trace, result: Any) -> Builder:
     """Make a result leave the machine code, and return what puts it together outside."""
     if isinstance(result, Opaque):
         return lambda inputs, _: inputs[result.position]
-    if is_numeric(result) and (not is_static(result) or 0 < result.size <= MAX_STATIC_SIZE):
+    if isinstance(result, Tracer) or (is_array(result) and 0 < result.size <= MAX_STATIC_SIZE):
         trace.root.results.append(trace.traced(result).value)
         return _Output(len(trace.root.results) - 1)
     if isinstance(result, Composite) and trace.ledger.symbols:
@@ -144,10 +143,8 @@ def export(trace: Trace, result: Any) -> Builder:
     if isinstance(result, Composite) and not result.is_static():
         parts = [export(trace, tensor) for tensor in result.flatten([])]
         return lambda *given: result.unflatten([part(*given) for part in parts])
-    if isinstance(result, np.ndarray) and (
-        result.dtype != object or all(type(item) is bytes for item in result.flat)
-    ):
+    if isinstance(result, np.ndarray) and (result.dtype != object or is_array(result)):
         result = np.broadcast_to(result, result.shape)  # Read-only, since every call returns it.
-    elif not isinstance(result, np.generic | Composite | Resource | Cell):
+    elif not (isinstance(result, np.generic | Composite | Resource | Cell) or is_lasting_handle(result)):
         raise UntraceableError(f"its result, a {type(result).__name__}, may hold tracers")
     return lambda *_: result

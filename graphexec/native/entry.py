@@ -21,6 +21,7 @@ from graphexec.native.code import BOOL, BYTE, INT32, INT64, SIZES, Code, Reg, Va
 from graphexec.native.emit import Module, Status, define
 from graphexec.native.memory import ALIGNMENT, aligned
 from graphexec.native.sizes import Symbol, most, symbols_of
+from graphexec.native.strings import STRING
 from graphexec.native.trace import Trace, is_lasting_handle
 from graphexec.native.values import Value
 
@@ -68,18 +69,21 @@ class _Entry:
         pointers = self.inputs(trace)
         results = code.call("ptr", "PyTuple_New", f"i64 {len(outputs)}")
         code.leave_unless(self.exists(results), "no_memory")
-        # An output whose shape the body finds out is made in the arena, and copied afterwards.
-        late = {at: value for at, value in outputs.items() if not symbols_of(value.shape) <= self.defined}
+        # An output of strings, or whose shape the body finds out, is made in the arena and copied afterwards.
+        late = {
+            at: x for at, x in outputs.items() if x.dtype == STRING or not symbols_of(x.shape) <= self.defined
+        }
         pointers |= {
             f"%output{at}": self.output(results, at, outputs[at]) for at in outputs if at not in late
         }
-        counts = {f"%input{at}": math.prod(trace.shapes[at]) for at in sorted(trace.hashed)}
-        spaces = {name: self.reserve(8 * count) for name, count in counts.items()}
+        # Without the GIL, another thread could take a string out of an input. So the code holds its own.
+        held = {} if self.module.is_brief else _string_counts(trace)
+        spaces = {name: self.reserve(STRING.itemsize * count) for name, count in held.items()}
         spaces |= {f"%output{at}": self.reserve(_bytes(value)) for at, value in late.items()}
         with self.arena() as arena:
             inside = {name: code.element(arena, BYTE, offset) for name, offset in spaces.items()}
-            for name, count in counts.items():
-                strings.hash_all(code, pointers[name], count, inside[name])
+            for name, count in held.items():
+                self.copy(pointers[name], inside[name], count, STRING)
             pointers |= inside | {
                 "%constants": address(self.module.memory.constants),
                 "%arena": arena,
@@ -89,10 +93,12 @@ class _Entry:
             for at, value in late.items():
                 with code.when(status.get().equals(Status.DONE)):
                     status.set(self.copy_out(results, at, value, pointers[f"%output{at}"]))
+            for name, count in held.items():
+                strings.count_references(code, inside[name], count, "Py_DecRef")
         code.leave_unless(status.get().differs(Status.RAISED), "release_and_raise")
         code.leave_unless(status.get().equals(Status.DONE), "release_and_miss")
         for at, value in outputs.items():
-            if not value.shape:
+            if not value.shape and at not in late:
                 args = f"ptr {pointers[f'%output{at}']}", f"ptr {_descr(value)}", "ptr null"
                 self.put(results, at, code.call("ptr", _numpy_function("PyArray_Scalar"), *args))
         code.line(f"ret ptr {results}")
@@ -102,13 +108,11 @@ class _Entry:
     def inputs(self, trace: Trace) -> dict[str, str]:
         code = self.code
         code.leave_unless(Reg(code, "%count", INT64).equals(len(trace.examples)), "miss")
-        pointers = {f"%input{at}": self.input(at, x, trace.shapes[at]) for at, x in trace.arrays().items()}
+        pointers = {f"%input{at}": self.input(at, x, trace.shapes[at]) for at, x in trace.arrays.items()}
+        for name, count in _string_counts(trace).items():
+            strings.check_all(code, pointers[name], count, otherwise="miss")
         for at, example in enumerate(trace.examples):
-            if at in trace.hashed:
-                strings.check_all(
-                    code, pointers[f"%input{at}"], math.prod(trace.shapes[at]), otherwise="miss"
-                )
-            elif is_lasting_handle(example):
+            if is_lasting_handle(example):
                 code.leave_unless(code.load("%args", INT64, at).equals(id(example)), "miss")
         return pointers
 
@@ -142,7 +146,7 @@ class _Entry:
         code = self.code
         item = self.pointer(given := code.load("%args", INT64, position))
         kind, data = self.field(item, _TYPE), Variable(given + _HEAD)
-        with code.when(kind.differs(id(example.dtype.type)) | (example.ndim > 0)):
+        with code.when(kind.differs(id(example.dtype.type)) | (example.ndim > 0 or example.dtype == STRING)):
             code.leave_unless(kind.equals(id(np.ndarray)), "miss")
             descr = self.pointer(self.field(item, _DESCR))
             matches = self.field(descr, _SCALAR_TYPE).equals(id(example.dtype.type))
@@ -179,10 +183,19 @@ class _Entry:
         """Return a Status, since the arena must be given back whatever happens."""
         code, array = self.code, self.new_array(value)
         with code.when(made := self.exists(array)):
-            target = self.pointer(self.field(array, _DATA))
-            code.call("ptr", "memcpy", f"ptr {target}", f"ptr {data}", str(code.index(_bytes(value))))
+            target, count = self.pointer(self.field(array, _DATA)), math.prod(value.shape)
+            if value.dtype == STRING:  # NumPy has filled it with None.
+                strings.count_references(code, target, count, "Py_DecRef")
+            self.copy(data, target, count, value.dtype)
             code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {array}")
         return made.select(code.literal(Status.DONE, INT32), Status.GUARD_FAILED)
+
+    def copy(self, source: str, target: str, count: int, dtype: np.dtype[Any]) -> None:
+        self.code.call(
+            "ptr", "memcpy", f"ptr {target}", f"ptr {source}", str(self.code.index(count * dtype.itemsize))
+        )
+        if dtype == STRING:
+            strings.count_references(self.code, target, count, "Py_IncRef")
 
     def put(self, results: str, position: int, item: str) -> None:
         self.code.leave_unless(self.exists(item), "release_and_miss")
@@ -235,6 +248,10 @@ class _Entry:
         for at, value in enumerate(new):
             self.code.store(value, spare, at)
         return old
+
+
+def _string_counts(trace: Trace) -> dict[str, int]:
+    return {f"%input{at}": math.prod(trace.shapes[at]) for at, x in trace.arrays.items() if x.dtype == STRING}
 
 
 def _bytes(value: Value) -> int:

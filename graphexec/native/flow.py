@@ -17,7 +17,7 @@ from graphexec.framework.primitives import (
 )
 from graphexec.native.code import INT64
 from graphexec.native.sizes import example, symbols_of
-from graphexec.native.tracer import Tracer, is_numeric
+from graphexec.native.tracer import Tracer, is_array, is_numeric
 from graphexec.native.values import Block, Value
 
 if TYPE_CHECKING:
@@ -154,8 +154,8 @@ def _same(a: Any, b: Any) -> bool:
 def _flatten(value: Any, peers: Sequence[Any]) -> list[Tensor]:
     if isinstance(value, Composite):
         return value.flatten(peers)
-    if not is_numeric(value):
-        raise UntraceableError("a loop or a branch chooses among values that are not arrays of plain numbers")
+    if not is_array(value):
+        raise UntraceableError("a loop or a branch chooses among values that are neither numbers nor strings")
     return [value]
 
 

@@ -11,6 +11,7 @@ from graphexec.framework import primitives
 from graphexec.framework.indexing import Combine
 from graphexec.framework.primitives import Padding, Shape, Tensor, UntraceableError, is_static
 from graphexec.limits import check_size
+from graphexec.native import strings
 from graphexec.native.arithmetic import check_supported
 from graphexec.native.code import INT64
 from graphexec.native.dense import conv
@@ -36,13 +37,16 @@ def arange(count: int) -> Tensor:
 
 def full(shape: Sequence[int], value: Tensor) -> Tensor:
     check_size(shape, value.dtype)
-    if value.dtype == object:
-        raise NeedsNumberError(symbols_of(shape))
     return broadcast_to(value, shape)
 
 
 def zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
-    return full(shape, np.zeros((), dtype))
+    return full(shape, primitives.zeros((), dtype))
+
+
+def fingerprints(x: Tensor) -> Tensor:
+    strings.hash_function()
+    return elementwise("fingerprints", [x], np.dtype(np.uint64))
 
 
 def part(x: Tensor, key: tuple[Any, ...]) -> Tensor:
@@ -75,7 +79,7 @@ def pad(x: Tensor, padding: Padding, value: Tensor = None) -> Tensor:
     amounts = tuple((as_number(before), as_number(after)) for before, after in padding)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True))
     check_size(shape, x.dtype)
-    fill = x.dtype.type(0) if value is None else value
+    fill = primitives.zeros((), x.dtype) if value is None else value
     if same(x.size, 0):
         return primitives.full(shape, fill)
     return x if same_shape(shape, x.shape) else recorder().record("pad", [x, fill], x.dtype, shape, amounts)

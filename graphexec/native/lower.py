@@ -22,6 +22,7 @@ from graphexec.native.arithmetic import identity
 from graphexec.native.fusion import VIEWS, Fusion
 from graphexec.native.sizes import most
 from graphexec.native.statements import Buffer, Expression, NeedsCopyError, Statement, View
+from graphexec.native.strings import STRING
 from graphexec.native.values import Block, Reindex, Value
 
 
@@ -287,6 +288,8 @@ def _spread(view: View, shape: Shape, axis: int) -> View:
 
 
 def _leaf(value: Value) -> Expression:
+    if value.op == "constant" and value.dtype == STRING:
+        return View.new(STRING, value.shape, "constant", value.params)
     if value.op == "constant" and (uniform := _uniform(value.params)) is not None:
         return st.Literal(uniform)
     return View.new(value.dtype, value.shape, value.op, value.params)

@@ -13,6 +13,7 @@ import numpy as np
 from graphexec.native import statements as st
 from graphexec.native.code import Code, address
 from graphexec.native.statements import Buffer, Statement
+from graphexec.native.strings import STRING, addresses
 
 ALIGNMENT = 64
 # LLVM keeps a small buffer on the stack in registers.
@@ -53,6 +54,9 @@ class Memory:
         """Gather the small constants into one block, in the order of their use, and return its address."""
         offsets, size = {}, 0
         for buffer in constants:
+            if buffer.dtype == STRING:
+                self.arrays.append(buffer.source)
+                buffer.source = addresses(buffer.source)
             if buffer.nbytes > _GATHERED_BYTES:
                 self.arrays.append(_weights(buffer.source))
                 self.pointers[buffer] = address(self.arrays[-1].ctypes.data)
@@ -60,7 +64,7 @@ class Memory:
                 offsets[buffer], size = size, size + aligned(buffer.nbytes)
         self.arrays.append(block := _aligned_bytes(size))
         for buffer, offset in offsets.items():
-            np.ndarray(buffer.source.shape, buffer.dtype, block, offset)[...] = buffer.source
+            np.ndarray(buffer.source.shape, buffer.source.dtype, block, offset)[...] = buffer.source
             self._within(buffer, "%constants", offset)
         return int(block.ctypes.data)
 

@@ -20,11 +20,12 @@ from graphexec.framework.cell import Cell
 from graphexec.framework.current import poll
 from graphexec.framework.handles import ResourceHandle
 from graphexec.framework.primitives import Shape, State, Tensor, UntraceableError, is_static
-from graphexec.native import dense, evaluation, flow, forms, sizes, strings
+from graphexec.framework.resources import STEP_PREFIX
+from graphexec.native import dense, evaluation, flow, forms, sizes
 from graphexec.native.evaluation import MAX_STATIC_SIZE
 from graphexec.native.sizes import NeedsNumberError, Number, Size, Symbol, same, symbols_of
 from graphexec.native.target import Target
-from graphexec.native.tracer import Opaque, Tracer, apply_ufunc, is_numeric
+from graphexec.native.tracer import Opaque, Tracer, apply_ufunc, is_array, is_numeric
 from graphexec.native.values import Block, Reindex, Value
 
 # These must stay where they are: behind a guard, or in the order of their failures.
@@ -59,8 +60,8 @@ class Latitude:
 
 
 def is_lasting_handle(x: Any) -> bool:
-    """Say whether it names a variable, which code can be made for."""
-    return isinstance(x, ResourceHandle) and issubclass(x.kind, Cell) and x.owned is None
+    """Say whether it names a resource of the session, so that code can be made for this very handle."""
+    return isinstance(x, ResourceHandle) and x.owned is None and not x.container.startswith(STEP_PREFIX)
 
 
 class Trace:
@@ -72,7 +73,7 @@ class Trace:
         self.examples: list[Any] = []
         self.shapes: list[Shape] = []  # of the inputs
         self.cells: dict[Cell, Any] = {}  # the volatile ones, which are the last inputs
-        self.hashed: set[int] = set()  # the string inputs, which the code sees as their hashes
+        self.arrays: dict[int, Any] = {}  # by position, the examples of the inputs that the code reads
         self.ledger = sizes.Ledger(self._assume)
         self.measured: dict[Symbol, int] = {}  # each with the number of the call that made it
         self.reads_data = False  # If so, inputs of the right shapes may still not suit the code.
@@ -97,9 +98,14 @@ class Trace:
         self.examples.append(example)
         given = example.shape if isinstance(example, np.ndarray) else ()
         self.shapes.append(tuple(self._input_size((position, axis), size) for axis, size in enumerate(given)))
-        if not is_numeric(example):
+        if not is_array(example):
             return example if is_lasting_handle(example) else Opaque(position)
-        return self._input(position, example)
+        self.arrays[position] = example
+        if same(math.prod(shape := self.shapes[position]), 0):
+            return self._empty(shape, example.dtype)
+        value = Value("input", (), example.dtype, shape, position, self.root)
+        self._values.known[value] = np.asarray(example)
+        return Tracer(value)
 
     def _input_size(self, axis: tuple[int, int], size: int) -> Number:
         for axes, least, most in self.latitude.extents:
@@ -107,26 +113,15 @@ class Trace:
                 self._axes |= dict.fromkeys(axes, self.ledger.symbol(size, max(size, most // 2), least, most))
         return self._axes.get(axis, size)
 
-    def _input(self, position: int, elements: Any) -> Tensor:
-        if same(math.prod(shape := self.shapes[position]), 0):
-            return self._empty(shape, elements.dtype)
-        value = Value("input", (), elements.dtype, shape, position, self.root)
-        self._values.known[value] = np.asarray(elements)
-        return Tracer(value)
-
     @property
     def largest_overflow(self) -> int:
         """The largest size that a loop reached in the example, of those that outgrew their range."""
         return self._values.largest_overflow
 
-    def arrays(self) -> dict[int, Any]:
-        """Return, by position, the examples of the inputs that the code checks and reads."""
-        return {at: x for at, x in enumerate(self.examples) if is_numeric(x) or at in self.hashed}
-
     def traced(self, x: Tensor) -> Tracer:
         if isinstance(x, Tracer):
             return x
-        if not is_numeric(x):
+        if id(x) not in self._constants and not is_array(x):
             raise UntraceableError(f"machine code cannot hold {getattr(x, 'dtype', type(x).__name__)}")
         key = (x.dtype, x.shape, x.tobytes()) if x.size <= MAX_STATIC_SIZE else id(x)
         if key not in self._constants:
@@ -161,7 +156,7 @@ class Trace:
     def _empty(self, shape: Shape, dtype: Any) -> Tensor:
         if not symbols_of(shape):
             return np.empty(shape, dtype)
-        nothing = self.traced(np.zeros((), dtype)).value
+        nothing = self.traced(primitives.zeros((), np.dtype(dtype))).value
         return Tracer(
             self._keep(
                 self._outermost((), shape),
@@ -280,11 +275,6 @@ class Trace:
         if cell not in self.cells:
             self.cells[cell] = self.input(value)
         return self.cells[cell]
-
-    def fingerprints(self, x: Opaque) -> Tensor:
-        strings.hash_function()
-        self.hashed.add(x.position)
-        return self._input(x.position, primitives.fingerprints(self.examples[x.position]))
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return dense.matmul(a, b)

@@ -17,6 +17,7 @@ from graphexec.limits import check_size
 from graphexec.native import arithmetic
 from graphexec.native.code import is_half
 from graphexec.native.sizes import Number, Size, fits, most, same, same_shape
+from graphexec.native.strings import STRING, are_strings
 from graphexec.native.target import Target
 from graphexec.native.values import Reindex, Value
 
@@ -50,13 +51,13 @@ def _needs_values(self: object, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 class Opaque(Traced):
-    """An input that machine code cannot look into, such as a string tensor. It can only be passed on."""
+    """An input that machine code cannot look into, such as a TensorList. It can only be passed on."""
 
     def __init__(self, position: int) -> None:
         self.position = position
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise UntraceableError("it reads a value that is not an array of plain numbers")
+        raise UntraceableError("it reads a value that is neither numbers nor strings")
 
     __array__ = __array_ufunc__ = __array_function__ = __bool__ = __eq__ = __ne__ = _needs_values
     __hash__ = Traced.__hash__
@@ -175,10 +176,13 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         return self
 
 
+def is_array(x: Any) -> bool:
+    """Say whether machine code can hold it."""
+    return isinstance(x, Tracer) or is_numeric(x) or are_strings(x)
+
+
 def is_numeric(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic | Tracer) and (
-        x.dtype in arithmetic.TYPES or is_half(x.dtype)
-    )
+    return isinstance(x, np.ndarray | np.generic) and (x.dtype in arithmetic.TYPES or is_half(x.dtype))
 
 
 def as_number(x: Any) -> Number:
@@ -238,8 +242,8 @@ def elementwise(name: str, operands: Sequence[Tensor], dtype: np.dtype[Any], sto
 
 def _dtype_of(x: Any) -> Any:
     """Python's numbers are weakly typed: they take on the type of the array beside them."""
-    if isinstance(x, Size):
-        return int
+    if isinstance(x, Size | bytes):
+        return int if isinstance(x, Size) else STRING
     return type(x) if type(x) in (int, float) else x.dtype if isinstance(x, Tracer) else np.asarray(x).dtype
 
 
