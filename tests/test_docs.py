@@ -113,3 +113,11 @@ def public_names():
 def test_the_api_reference_is_current(public_names):
     is_current = document_api.PAGE.read_text(encoding="utf-8") == document_api.page(public_names)
     assert is_current, "run `python schemas/document_api.py`"
+
+
+def test_every_public_name_and_method_has_a_docstring(public_names):
+    exported = {entry.canonical_path: name for name, entry in public_names.items()}
+    classes = [entry for entry in public_names.values() if entry.is_class]
+    members = [member for each in classes for member in document_api.members(each, exported)]
+    methods = [member for member in members if member.is_function or "property" in member.labels]
+    assert not [entry.canonical_path for entry in [*public_names.values(), *methods] if not entry.docstring]

@@ -66,6 +66,7 @@ class Diff:
         return self.describe()
 
     def describe(self, limit: int = text.MAX_ROWS) -> str:
+        """Return a table of at most `limit` changes, and the first value that differs."""
         rows = [(change.kind, text.short(change.name), change.detail) for change in self.changes]
         lines = [text.counted(len(rows), "change"), *text.table(rows, limit)] if rows else []
         return "\n".join(lines + [repr(self.first)] * bool(self.first)) or "No differences"

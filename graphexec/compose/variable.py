@@ -39,16 +39,19 @@ class Variable:
         return root.handles[self]
 
     def read(self) -> Any:
+        """Return its value."""
         if tracing.get() is None:
             return self._stored.read()[()]
         return ops.ReadVariableOp(self.handle, dtype=self.dtype)
 
     def assign(self, value: Any) -> Any:
+        """Replace its value."""
         if tracing.get() is None:
             return self._stored.assign(tensors.convert(value, self.dtype))
         return ops.AssignVariableOp(self.handle, as_tensor(value, self.dtype))
 
     def assign_add(self, value: Any) -> Any:
+        """Add to its value."""
         if tracing.get() is None:
             assign_add(self._stored, tensors.convert(value, self.dtype))
             return None

@@ -50,10 +50,12 @@ class NodeContext:
 
     @cached_property
     def input_types(self) -> tuple[DType, ...]:
+        """The dtype of each input tensor."""
         return flat_dtypes(self.op.inputs, self.attrs)
 
     @cached_property
     def output_types(self) -> tuple[DType, ...]:
+        """The dtype of each output tensor."""
         return flat_dtypes(self.op.outputs, self.attrs)
 
     @cached_property
@@ -62,10 +64,12 @@ class NodeContext:
 
     @cached_property
     def input_places(self) -> Places:
+        """Where each named input lies among the input tensors."""
         return places(self.op.inputs, self.attrs)
 
     @cached_property
     def output_places(self) -> Places:
+        """Where each named output lies among the output tensors."""
         return places(self.op.outputs, self.attrs)
 
     @property
@@ -130,16 +134,20 @@ class OpKernelContext:
 
     @property
     def resources(self) -> ResourceMgr:
+        """The session's resources."""
         return self.node.resources
 
     @property
     def step_container(self) -> ScopedStepContainer:
+        """The running step's own resources."""
         return self.node.step_container
 
     def attr(self, name: str) -> Any:
+        """As `NodeContext.attr`."""
         return self.node.attr(name)
 
     def input(self, key: int | str) -> Any:
+        """Return an input, which is read-only."""
         return self.inputs[_place(key, self.node.input_places, len(self.inputs), "input")]
 
     def set_output(self, key: int | str, value: Any) -> None:
@@ -171,6 +179,7 @@ class OpKernelContext:
         return array
 
     def outputs(self) -> list[Any]:
+        """Return the outputs, having checked that each is set and has its dtype."""
         return self.node.checked_outputs(self._outputs, self._temporaries)
 
 

@@ -129,6 +129,7 @@ kernel = partial(register_kernel, effect=Effect.PURE, trusted=True, priority=-1)
 
 
 def kernels_for(op: str) -> list[KernelDef]:
+    """Return every kernel that is registered for an op."""
     load_plugins()
     return list(_kernels.get(op, ()))
 
@@ -138,6 +139,7 @@ def has_kernel(op: str) -> bool:
 
 
 def registered_ops() -> list[str]:
+    """Return the sorted names of the ops that have a kernel."""
     load_plugins()
     return sorted(_kernels)
 

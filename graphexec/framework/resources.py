@@ -64,6 +64,7 @@ class Container:
         )
 
     def memory_used(self) -> int:
+        """Return the bytes that its resources hold."""
         return sum(resource.memory_used() for resource in self._resources.copy().values())
 
     def create(self, kind: type[R], name: str, resource: R) -> None:
@@ -78,9 +79,11 @@ class Container:
             self._resources[kind, name] = resource
 
     def get(self, kind: type[R], name: str) -> R | None:
+        """Return a resource, or None."""
         return self._resources.get((kind, name))
 
     def lookup(self, kind: type[R], name: str) -> R:
+        """Return a resource, or raise NotFoundError."""
         resource: R | None = self._resources.get((kind, name))
         if resource is None:
             raise NotFoundError(f"there is no {kind.__name__} called {self.name}/{name}")
@@ -184,6 +187,7 @@ class ResourceMgr(Displayed):
     __repr__ = __str__
 
     def memory_used(self) -> int:
+        """Return the bytes that its resources hold."""
         return sum(container.memory_used() for container in self)
 
     def container(self, name: str = "") -> Container:
@@ -195,20 +199,25 @@ class ResourceMgr(Displayed):
         return self._containers[name]
 
     def create(self, kind: type[R], name: str, resource: R, container: str = "") -> None:
+        """As `ScopedStepContainer.create`, in the named container."""
         self.container(container).create(kind, name, resource)
 
     def lookup(self, kind: type[R], name: str, container: str = "") -> R:
+        """As `ScopedStepContainer.lookup`, in the named container."""
         return self.container(container).lookup(kind, name)
 
     def lookup_or_create(self, kind: type[R], name: str, factory: Callable[[], R], container: str = "") -> R:
+        """As `ScopedStepContainer.lookup_or_create`, in the named container."""
         return self.container(container).lookup_or_create(kind, name, factory)
 
     async def lookup_or_open(
         self, kind: type[R], name: str, factory: Callable[[], Awaitable[R]], container: str = ""
     ) -> R:
+        """As `ScopedStepContainer.lookup_or_open`, in the named container."""
         return await self.container(container).lookup_or_open(kind, name, factory)
 
     async def delete(self, kind: type[Resource], name: str, container: str = "") -> None:
+        """As `ScopedStepContainer.delete`, in the named container."""
         await self.container(container).delete(kind, name)
 
     async def cleanup(self, container: str = "") -> None:

@@ -43,6 +43,7 @@ class Variable(Cell, Resource):
 
     @property
     def is_initialized(self) -> bool:
+        """Whether it has a value."""
         with self.lock:
             return self.value is not None
 

@@ -74,6 +74,7 @@ class Graph(Displayed):
 
     @property
     def signatures(self) -> Mapping[str, SignatureSpec]:
+        """What each signature takes and gives. `Session.signatures` can be called."""
         return self.model.signatures
 
     @property
@@ -153,12 +154,14 @@ class Graph(Displayed):
         return cls(nodes, message)
 
     def to_proto(self) -> proto.Message:
+        """Return it as a new GraphDef."""
         message = proto.GraphDef()
         message.CopyFrom(self._header)
         message.node.extend(node.to_proto() for node in self)
         return message
 
     def to_bytes(self) -> bytes:
+        """Return it as a serialised GraphDef."""
         return bytes(self.to_proto().SerializeToString(deterministic=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:

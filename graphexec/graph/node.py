@@ -47,12 +47,14 @@ class Node(Displayed):
         return f"<Node {self.name!r} = {self.op}({', '.join(inputs)})>"
 
     def attr(self, name: str) -> Any:
+        """Return an attr, or the op's default for it."""
         if name not in self.attrs and (op := find_op(self.op)):
             return op.with_defaults(self.attrs)[name]
         return self.attrs[name]
 
     @property
     def predecessors(self) -> tuple[str, ...]:
+        """The names of the nodes that it waits for, by data or by a control edge."""
         return (*[tensor.node for tensor in self.inputs], *self.control_inputs)
 
     def blamed(self) -> AbstractContextManager[None]:
@@ -67,11 +69,13 @@ class Node(Displayed):
 
     @classmethod
     def from_proto(cls, message: proto.Message, parse: Callable[[str], Output] = Output.parse) -> Node:
+        """Read a NodeDef."""
         inputs, control_inputs = split_inputs(message)
         tensors = tuple(map(parse, inputs))
         return cls(message.name, message.op, tensors, Attrs(message), control_inputs, message.device, message)
 
     def to_proto(self) -> proto.Message:
+        """Return it as a new NodeDef."""
         message = proto.NodeDef()
         if self.source is not None:
             message.CopyFrom(self.source)

@@ -32,7 +32,7 @@ _BRIEF = 200_000
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "no-builtins"'
 
 _POLL = f"""
-define internal i1 @poll(ptr %thread) noinline cold {{
+define internal i1 @poll(ptr %thread) noinline cold nounwind {{
   call void @PyEval_RestoreThread(ptr %thread)
   %answer = call ptr @PyObject_CallNoArgs(ptr {address(id(poll))})
   call void @Py_DecRef(ptr %answer)

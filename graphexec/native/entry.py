@@ -49,7 +49,7 @@ def module_text(module: Module, trace: Trace) -> str:
     entry = _Entry(module)
     pointers = entry.write(trace)
     declarations = "\n".join(filter(None, module.declarations.values()))
-    definition = f"define ptr @entry(ptr %self, ptr %args, i64 %count) {entry.code.text()}"
+    definition = f"define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {entry.code.text()}"
     return f"{declarations}\n\n{module.text(pointers)}\n\n{definition}\n"
 
 

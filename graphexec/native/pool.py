@@ -75,8 +75,9 @@ class _Pool:
         working.write_work()
         return "\n".join([
             *declarations.values(),
-            f"define void @share(ptr %function, ptr %table, i64 %tasks, i64 %threads) {sharing.code.text()}",
-            f"define void @work(i64 %number) {working.code.text()}",
+            "define void @share(ptr %function, ptr %table, i64 %tasks, i64 %threads) nounwind",
+            sharing.code.text(),
+            f"define void @work(i64 %number) nounwind {working.code.text()}",
         ])  # fmt: skip
 
 

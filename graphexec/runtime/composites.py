@@ -27,6 +27,7 @@ class RaggedValue(NamedTuple):
     nested_row_splits: tuple[Any, ...]
 
     def to_list(self) -> list[Any]:
+        """Return it as nested lists."""
         rows: list[Any] = np.asarray(self.flat_values).tolist()
         for splits in reversed(self.nested_row_splits):
             rows = [rows[start:stop] for start, stop in pairwise(splits)]

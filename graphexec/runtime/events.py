@@ -27,6 +27,8 @@ Watch: TypeAlias = Callable[[Node], bool]
 
 @dataclass(frozen=True)
 class Event:
+    """What a stream yields: a node's result, or something that the node emitted."""
+
     kind: Literal["result", "emit"]
     node: str
     path: tuple[Frame, ...]  # outermost first; empty outside control flow

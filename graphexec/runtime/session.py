@@ -112,6 +112,7 @@ class Session:
 
     @property
     def resources(self) -> ResourceMgr:
+        """The variables, tables and other resources that last as long as the session."""
         return self.engine.host.resources
 
     @cached_property

@@ -48,5 +48,5 @@ def check(function, *inputs, tolerance=1e-5, **options):
     code = compiled(function, *inputs, **options)
     with np.errstate(all="ignore"):
         assert_same(code.run(*inputs), function(*before), tolerance)
-    assert_same(inputs, before, tolerance=0)
+    assert all(x.tobytes() == was.tobytes() for x, was in zip(inputs, before, strict=True))
     return code

@@ -100,8 +100,10 @@ def _from_inks(inks: Pixels, inverted: bool) -> Pixels:
 
 def _decode_plainly(data: bytes, channels: int, fast: bool, smooth: bool) -> Pixels:
     """Return None unless the image is gray or YCbCr, and libjpeg finds no fault in it."""
-    import simplejpeg  # type: ignore[import-untyped]
-
+    try:
+        import simplejpeg  # type: ignore[import-untyped]
+    except ImportError:  # It has no build for the newest Python.
+        return None
     try:
         height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
         if stored not in ("Gray", "YCbCr"):
