@@ -18,6 +18,8 @@ from graphexec.kernels.rules import check_rank, check_shape, vector
 from graphexec.kernels.sliding import Sizes, Sliding, channels_last, in_format, shape_channels_last
 from graphexec.limits import check_size
 
+_WORTH_SPLITTING = 8  # channels, below which a product is too narrow to be cut in two
+
 
 @dataclass(frozen=True)
 class _Forward:
@@ -70,7 +72,20 @@ def _transposed(dy: Tensor, weights: Tensor, space: Shape, sliding: Sliding) -> 
         first, end = min(before // stride, reach), -(-(before + space[axis]) // stride)
         padding.append((reach - first, max(end - dy.shape[1 + axis], 0)))
         kept.append(slice(start := before - first * stride, start + space[axis]))
-    phases = conv(dy, weights, [1] * rank, dilations, padding)
+    # Along the first axis, the phases from here on start with a tap that is only padding, and can do without.
+    short = sliding.sizes[0] % strides[0] * weights.shape[-1] // strides[0]
+    if (
+        short
+        and padding[0][0]
+        and sliding.dilations[0] == 1
+        and weights.shape[0] > 1
+        and depth >= _WORTH_SPLITTING
+    ):
+        later = [(padding[0][0] - 1, padding[0][1]), *padding[1:]]
+        parts = (weights[..., :short], padding), (weights[1:, ..., short:], later)
+        phases = _joined([conv(dy, taps, [1] * rank, dilations, margins) for taps, margins in parts])
+    else:
+        phases = conv(dy, weights, [1] * rank, dilations, padding)
     counts = phases.shape[1:-1]
     order = [at for axis in range(1, rank + 1) for at in (axis, rank + axis)]
     woven = phases.reshape((dy.shape[0], *counts, *strides, depth)).transpose(0, *order, -1)

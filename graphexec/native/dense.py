@@ -14,7 +14,7 @@ from functools import reduce
 import numpy as np
 
 from graphexec.framework import primitives
-from graphexec.framework.primitives import Padding, Tensor, UntraceableError, is_static
+from graphexec.framework.primitives import Padding, Shape, Tensor, UntraceableError, is_static
 from graphexec.limits import check_size
 from graphexec.native import winograd
 from graphexec.native.products import tile_for
@@ -97,7 +97,7 @@ def product(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int) -> Tensor:
     if same(a.size * b.size, 0):
         return primitives.zeros(shape, a.dtype)
     few_rows = usual(math.prod(rows)) < _WORTH_PACKING
-    if same(b.shape[-1], 1) or a.dtype.kind != "f" or (few_rows and _is_transposed(b)):
+    if _is_narrow(b, depth) or a.dtype.kind != "f" or (few_rows and _is_transposed(b)):
         columns = b.swapaxes(-1, -2).reshape(*b.shape[:-2], *[1] * len(rows), b.shape[-1], *depth)
         axes = range(len(shape), len(shape) + depth_axes)
         return primitives.sum_of_products(np.expand_dims(a, -depth_axes - 1), columns, axes)
@@ -106,6 +106,14 @@ def product(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int) -> Tensor:
         panels = recorder().record("copy", [panels], panels.dtype, panels.shape)
     panels = broadcast_to(panels, batch + panels.shape[-3:])
     return recorder().record("product", [a, panels], a.dtype, shape, batch_axes)
+
+
+def _is_narrow(b: Tensor, depth: Shape) -> bool:
+    """A few columns would leave most of a tile's lanes idle, where a long depth fills them."""
+    columns, lanes = most(b.shape[-1]), recorder().target.lanes(b.dtype.itemsize)
+    return columns == 1 or (
+        is_static(b) and 2 * columns < lanes and usual(math.prod(depth[-2:])) >= 4 * lanes
+    )
 
 
 def _is_transposed(b: Tensor) -> bool:

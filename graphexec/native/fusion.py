@@ -40,6 +40,14 @@ class Fusion:
         for value in reversed(self._position):
             if value in self.live and value.op in _FUSIBLE:
                 self._place(value)
+        # These are joined straight into the padded buffer.
+        self.inside_pads = {
+            value for value in self.live if value.op == "concat" and self._is_only_padded(value)
+        }
+
+    def _is_only_padded(self, value: Value) -> bool:
+        reader, *others = self.readers[value]
+        return not others and isinstance(reader, Value) and reader.op == "pad" and reader.block is value.block
 
     def live_slots(self, whole: Value) -> list[int]:
         """Return which parts of a loop's state, or of a branch's results, something needs."""

@@ -138,12 +138,17 @@ class _Lowering:
     def copy(self, value: Value) -> Expression:
         return self.fresh(self.of(value.args[0]), value.shape)
 
-    def concat(self, value: Value) -> Expression:
-        whole, axis, start = View.new(value.dtype, value.shape), value.params, 0
-        for piece in value.args:
+    def concat(self, value: Value) -> Expression | None:
+        if value in self.fusion.inside_pads:
+            return None
+        self._join(whole := View.new(value.dtype, value.shape), value)
+        return whole
+
+    def _join(self, whole: View, concat: Value) -> None:
+        axis, start = concat.params, 0
+        for piece in concat.args:
             self.store(whole.part(axis, start, piece.shape[axis]), self.of(piece))
             start += piece.shape[axis]
-        return whole
 
     def pad(self, value: Value) -> Expression:
         x, fill = value.args
@@ -155,7 +160,9 @@ class _Lowering:
             inside = inside.part(axis, before, x.shape[axis])
         # In the order of memory: LLVM 22 makes invalid code if a small buffer's end is not written last.
         for part in (*first, inside, *last[::-1]):
-            if part is inside:
+            if part is inside and x in self.fusion.inside_pads:
+                self._join(inside, x)
+            elif part is inside:
                 self.store(inside, self.of(x))
             elif 0 not in part.shape:
                 self.store(part, st.rewritten(self.of(fill), partial(_spread, shape=part.shape, axis=0)))
