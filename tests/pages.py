@@ -29,22 +29,12 @@ def script(page):
     return code
 
 
-def given(page):
-    """Return the names that a page's code takes from its reader's program."""
-    import graphexec as gx
-
-    if page.name != "guarantees.md":
-        return {}
-    folder = "examples/fraud_model"
-    return {"gx": gx, "folder": folder, "row": [2500, 1, 0], "old_session": gx.Session(gx.load(folder))}
-
-
 def run(page):
     from tests.cluster.local import two_nodes
 
     code = compile(script(page), page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     with two_nodes() if needs_ray(page) else nullcontext():
-        if coroutine := eval(code, {"__name__": "__main__", **given(page)}):
+        if coroutine := eval(code, {"__name__": "__main__"}):
             asyncio.run(coroutine)
 
 

@@ -1,5 +1,7 @@
 """What goes into a step, what comes out, and who owns it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -126,3 +128,10 @@ async def test_a_bound_step_takes_its_feeds_by_position(g, open_session):
     assert [await step.warm(1, 5), await step(2, 5), step.sync(3, 5)] == [{"y": 4}, {"y": 3}, {"y": 2}]
     with pytest.raises(gx.errors.InvalidArgumentError, match=r"'b:0'.*'a:0'.*given 1 values"):
         step.sync(1)
+
+
+def test_a_bad_input_to_a_signature_is_called_by_its_key():
+    with gx.Session(gx.load(Path(__file__).parent / "fixtures/tf2")) as session:
+        serve = session.signatures["serving_default"]
+        with pytest.raises(gx.errors.InvalidArgumentError, match="The feed for 'x'"):
+            serve.sync(x=["text"])

@@ -68,6 +68,10 @@ class Tensor(Traced):
     def dtype(self) -> DType:
         return self._dtype
 
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = "To use the array itself, pass it to a @gx.op."
+        raise AttributeError(f"A traced tensor has no attribute {name!r}. {advice}", name=name)
+
 
 class PyObject(Traced):
     """Stands for any Python object."""

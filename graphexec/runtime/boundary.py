@@ -19,6 +19,7 @@ class Feed:
     """Checks the values for one tensor. An array that needs no converting passes at a glance."""
 
     def __init__(self, spec: TensorSpec) -> None:
+        self.name = Output.parse(spec.name).node  # as its caller knows it
         self._spec, self._dtype = spec, spec.dtype
         self._is_opaque, self._is_string = dtypes.is_opaque(spec.dtype), spec.dtype == dtypes.STRING
         self._fitting_shape = spec.shape  # the last that was found to fit
@@ -41,7 +42,7 @@ class Feed:
                     raise InvalidArgumentError(f"expected {self._spec}, but got {dtypes.describe(value)}")
                 self._fitting_shape = value.shape
         except InvalidArgumentError as error:
-            error.node, error.op = Output.parse(self._spec.name).node, "The feed for"
+            error.node, error.op = self.name, "The feed for"
             raise
         return value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -12,6 +12,7 @@ from typing import Any, Self, TypeAlias
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
+from graphexec.graph.node import Output
 from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.boundary import Feed, owned
 from graphexec.runtime.events import Stream, Watch, all_but_constants, reporting
@@ -93,6 +94,11 @@ class Call:
         if self._region is None or self.host.closed:
             return None
         return self._region.tiers.brief(*values)
+
+    def name_feeds(self, names: Mapping[str, str]) -> None:
+        """Let errors call the feeds for some tensors by other names."""
+        for spec, feed in zip(self.feeds, self._feeds, strict=True):
+            feed.name = names.get(str(Output.parse(spec.name)), feed.name)
 
     def check_count(self, values: Sequence[Any]) -> None:
         if len(values) != len(self.feeds):

@@ -160,6 +160,7 @@ class Signature(PlannedOnDemand, Displayed):
             call = self.engine.new_call(
                 self._graph, feeds, tensor_names(self.outputs), self._spec.targets, _packer(self._spec)
             )
+            call.name_feeds({str(Output.parse(name)): key for key in keys for name in self._feeds([key])})
             self._calls.setdefault(keys, call)
         return self._calls[keys]
 

@@ -101,3 +101,8 @@ def test_a_generator_cannot_be_traced():
 def test_an_option_of_the_wrong_kind_is_refused_before_any_call(options):
     with pytest.raises(gx.errors.InvalidArgumentError, match=f"{next(iter(options))} is an? "):
         gx.op(abs, **options)
+
+
+def test_a_method_that_needs_the_array_says_where_to_call_it():
+    with pytest.raises(AttributeError, match=r"'tolist'.*@gx\.op"):
+        gx.function(lambda x: x.tolist()).sync(np.float32(1))
