@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, cast
 
+from graphexec.compiler.ordering import without_ordering
 from graphexec.compiler.partition import MAX_COMPILED_AT_ONCE, in_runs
 from graphexec.compiler.program import Program
 from graphexec.framework.current import current_lane
@@ -46,6 +47,7 @@ class Generated:
 
 def generate(program: Program) -> Generated:
     """Write synchronous operations as `region(*inputs)`."""
+    program = without_ordering(program)
     if len(program.operations) > MAX_COMPILED_AT_ONCE:
         return _in_pieces(program)
     writer = _Writer(program, Operation.blame, kept=program.arguments)

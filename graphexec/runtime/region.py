@@ -10,6 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from graphexec.compiler import partition
+from graphexec.compiler.ordering import only_orders
 from graphexec.compiler.program import Program
 from graphexec.compiler.python_source import Generated, calling, generate
 from graphexec.framework.operation import Operation
@@ -63,7 +64,7 @@ class Region:
     def _join(self, parts: Sequence[Program]) -> None:
         operations: list[Operation] = []
         for part in parts:
-            if part.operations[0] in self._declined:
+            if part.operations[0] in self._declined or all(map(only_orders, part.operations)):
                 operations += part.operations
             else:
                 self._parts.append(region := Region(part, self.host))
