@@ -27,6 +27,11 @@ from graphexec.kernels.partitions import INT64
 
 _FEW_FEATURES = 8
 _parse_feature = FeatureColumns.Lists.FromString
+_FLOAT32 = np.dtype(np.float32)
+# A short list of packed floats is four bytes, which depend only on its length, and then the floats.
+_FLOAT_HEADS = {
+    4 + 4 * n: Feature(float_list={"value": [0] * n}).SerializeToString()[:4] for n in range(1, 32)
+}
 
 # No input can hold this, since it never leaves the process.
 _SECRET = os.urandom(16)
@@ -50,7 +55,7 @@ class _Kind(NamedTuple):
 
 _KINDS = {
     STRING: _Kind.of("bytes_list", np.array(_SECRET, object)),
-    np.dtype(np.float32): _Kind.of("float_list", np.array(-3.1415e37, np.float32)),
+    _FLOAT32: _Kind.of("float_list", np.array(-3.1415e37, np.float32)),
     INT64: _Kind.of("int64_list", np.array(31_415_926_535_897, INT64)),
 }
 
@@ -86,7 +91,11 @@ class Batch:
     def __init__(self, records: list[bytes]) -> None:
         self._size = len(records)
         try:
-            self._maps = _merged(ExampleColumns, records, _END_OF_RECORD).rows
+            if len(records) == 1:  # It needs no wrapping.
+                self._maps = ExampleColumns.Rows.FromString(records[0])
+                self._maps.MergeFromString(_END_OF_RECORD)
+            else:
+                self._maps = _merged(ExampleColumns, records, _END_OF_RECORD).rows
         except DecodeError:
             raise _why_unreadable(records) from None
 
@@ -162,6 +171,9 @@ def decode_feature(
     key: bytes, features: list[bytes], dtype: DType, place: str = "the feature {!r} of the example {}"
 ) -> Column:
     """For an error's message, `place` takes the key and an index."""
+    if len(features) == 1 and dtype == _FLOAT32 and (only := features[0])[:4] == _FLOAT_HEADS.get(len(only)):
+        floats = np.frombuffer(only, dtype, -1, 4)
+        return Column(key, features, floats, [len(floats)])
     if len(features) > _FEW_FEATURES:
         poll()
         first = decode_feature(key, features[:1], dtype, place).values

@@ -78,13 +78,15 @@ def _sparse(columns: list[Column], batched: bool) -> Outputs:
     indices, values, shapes = [], [], []
     for column in columns:
         places, _, shape = sparse_rows(column.values, column.counts)
-        if column.steps is not None:  # Those rows are steps, which lie in rows themselves.
+        if batched and column.steps is not None:  # Those rows are steps, which lie in rows themselves.
             steps, _, outer = sparse_rows(column.counts, column.steps)
             places = np.concatenate([steps.take(places[:, 0], 0), places[:, 1:]], 1)
             shape = np.concatenate([outer, shape[1:]])
-        indices.append(places if batched else places[:, 1:])
+        elif not batched and column.steps is None:  # The one row is the example.
+            places, shape = places[:, 1:], shape[1:]
+        indices.append(places)
         values.append(column.values)
-        shapes.append(shape if batched else shape[1:])
+        shapes.append(shape)
     return indices, values, shapes
 
 
@@ -124,7 +126,7 @@ def _fixed(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
         )
     size, whole = math.prod(sizes), (len(counts), *sizes)
     if size and counts.count(size) == len(counts):
-        return column.values.reshape(whole)
+        return column.values.reshape(whole) if sizes else column.values
     present = column.presence()
     fits = [count == size or not is_there for count, is_there in zip(counts, present, strict=True)]
     _check_counts(column, fits, sizes)
