@@ -63,5 +63,5 @@ def frozen(value: Any) -> Any:
     if isinstance(owner, bytes) and len(owner) == value.nbytes:
         return value.view()  # It can never change, so sessions share a checkpoint's weights.
     copy = value.copy()
-    copy.flags.writeable = False
+    copy.setflags(write=False)
     return copy

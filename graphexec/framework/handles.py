@@ -145,6 +145,8 @@ def with_handle_ops(kind: type[R]) -> type[R]:
 
 def lookup(kind: type[R], handle: Any) -> R:
     """Return a handle's resource. Raises NotFoundError, or InvalidArgumentError if it is of another type."""
+    if (found := _at_hand(kind, handle)) is not None:
+        return found
     handle = checked(kind, handle)
     resource: R = handle.owned
     return _container(handle).lookup(handle.kind, handle.name) if resource is None else resource
@@ -167,6 +169,8 @@ def create(handle: Any, resource: Resource) -> None:
 
 def lookup_or_create(kind: type[R], handle: Any, factory: Callable[[], R]) -> R:
     """Return a handle's resource, calling `factory` only if nobody has made it yet."""
+    if (found := _at_hand(kind, handle)) is not None:
+        return found
     handle = checked(kind, handle)
     resource: R = handle.owned
     if resource is None:
@@ -205,6 +209,13 @@ def checked(kind: type[Resource], given: Any) -> ResourceHandle:
             f"the handle {handle.name!r} is to a {handle.kind.__name__}, but the op needs a {kind.__name__}"
         )
     return handle
+
+
+def _at_hand(kind: type[R], handle: Any) -> R | None:
+    """Return the resource in the usual case: a plain handle of the right type, to one of the session's."""
+    if type(handle) is not ResourceHandle or handle.kind is not kind or handle.device != LOCAL_DEVICE:
+        return None
+    return current_step.get().resources.get(kind, handle.name, handle.container) if handle.container else None
 
 
 def _from_strings(kind: type[Resource], given: Any) -> ResourceHandle:

@@ -36,6 +36,8 @@ State: TypeAlias = Sequence[Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FEW_INDICES = 32  # which Python checks sooner than NumPy does
+
 
 class UntraceableError(Exception):
     """A kernel did something that only real arrays can do. It then stays on NumPy."""
@@ -89,6 +91,8 @@ def is_tracing() -> bool:
 
 def is_static(value: Any) -> bool:
     """Say whether a value is known now. Outside a trace, every value is."""
+    if isinstance(value, (np.ndarray, np.generic)):  # Asking an abstract class takes far longer.
+        return True
     return value.is_static() if isinstance(value, Composite) else not isinstance(value, Traced)
 
 
@@ -169,6 +173,10 @@ def _is_one(size: int) -> bool:
 def check_indices(indices: Tensor, size: int) -> None:
     if isinstance(indices, np.generic) and 0 <= int(indices) < size:
         return
+    if not is_tracing() and 0 < indices.size <= _FEW_INDICES:
+        listed = indices.ravel().tolist()
+        if min(listed) >= 0 and max(listed) < size:
+            return
     require(
         (indices >= 0) & (indices < size),
         lambda: f"the index {next(i for i in indices.flat if not 0 <= i < size)} is not in [0, {size})",

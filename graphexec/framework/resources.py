@@ -198,6 +198,11 @@ class ResourceMgr(Displayed):
                 self._containers.setdefault(name, Container(name, self._closed))
         return self._containers[name]
 
+    def get(self, kind: type[R], name: str, container: str = "") -> R | None:
+        """As `ScopedStepContainer.get`, in the named container."""
+        held = self._containers.get(container or DEFAULT_CONTAINER)
+        return None if held is None else held._resources.get((kind, name))
+
     def create(self, kind: type[R], name: str, resource: R, container: str = "") -> None:
         """As `ScopedStepContainer.create`, in the named container."""
         self.container(container).create(kind, name, resource)

@@ -49,10 +49,11 @@ class Variable(Cell, Resource):
 
     def read(self) -> Tensor:
         """Return the value, or raise FailedPreconditionError. A traceable kernel may call this."""
-        if self._upsets >= _MANY_UPSETS and is_tracing():
+        tracing = is_tracing()
+        if tracing and self._upsets >= _MANY_UPSETS:
             # Once the read is left on NumPy, what follows can be compiled for a range of shapes.
             raise UntraceableError("the variable keeps changing its shape, or its strings")
-        if (value := read(self)) is None:
+        if (value := read(self) if tracing else self.value) is None:
             with self.lock:  # `editing` may have taken the value out.
                 if (value := read(self)) is None:
                     raise uninitialized(self.name)
@@ -60,7 +61,8 @@ class Variable(Cell, Resource):
 
     def found(self) -> Self:
         """Return it to a kernel that looked it up. If that is being compiled, closing drops the code."""
-        read(self._existence)
+        if is_tracing():
+            read(self._existence)
         return self
 
     def assign(self, value: Any, *, copy: bool = True) -> None:
@@ -68,12 +70,12 @@ class Variable(Cell, Resource):
         if copy:
             value = frozen(value)
         elif isinstance(value, np.ndarray):
-            value.flags.writeable = False
+            value.setflags(write=False)
         with self.lock:
             old = self.value
             self.set(value)
             if isinstance(old, np.ndarray) and (
-                old.dtype == object or old.shape != getattr(value, "shape", None)
+                old.dtype.hasobject or old.shape != getattr(value, "shape", None)
             ):
                 self._upsets += 1
                 if self._upsets == _MANY_UPSETS:
@@ -93,7 +95,7 @@ class Variable(Cell, Resource):
             try:
                 if is_shared or not is_plain(array):
                     array = np.array(array, order="C")
-                array.flags.writeable = True
+                array.setflags(write=True)
                 yield array
             finally:
                 self.assign(array, copy=False)
@@ -118,4 +120,4 @@ def uninitialized(name: str) -> FailedPreconditionError:
 
 def is_plain(value: Any) -> bool:
     """Say whether a value is an array with memory of its own, in order."""
-    return isinstance(value, np.ndarray) and value.flags.owndata and value.flags.c_contiguous
+    return isinstance(value, np.ndarray) and (flags := value.flags).owndata and flags.c_contiguous

@@ -19,7 +19,11 @@ from graphexec.framework.registry import kernel
 from graphexec.graph import dtypes
 from graphexec.kernels.rules import check_rank
 
-_TESTABLE = ("bool", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "string")
+_TESTABLE = frozenset(
+    map(
+        dtypes.from_name, ["bool", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "string"]
+    )
+)
 
 
 @kernel("ToBool")
@@ -27,7 +31,7 @@ def to_bool(x: Tensor) -> Tensor:
     """A scalar is true unless it is zero or the empty string. Any other tensor, unless it is empty."""
     if getattr(x, "ndim", 0):
         return np.bool_(x.size > 0)
-    if not hasattr(x, "dtype") or dtypes.name_of(x.dtype) not in _TESTABLE:
+    if not hasattr(x, "dtype") or x.dtype not in _TESTABLE:
         raise InvalidArgumentError(f"{dtypes.describe(x)} cannot be converted to a boolean")
     return x if x.dtype.kind == "b" else x != (b"" if x.dtype == dtypes.STRING else 0)
 

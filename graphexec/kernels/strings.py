@@ -24,7 +24,10 @@ _UTF8_CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 
 def join_columns(glue: bytes, columns: list[Tensor]) -> Tensor:
     """Join the strings at each position of tensors that have one shape. A scalar joins at every position."""
-    shape = max([x.shape for x in columns])
+    if not (shape := max([x.shape for x in columns])):
+        texts = [x.item() for x in columns]
+        check_text_size(sum(map(len, texts)) + len(glue) * len(texts))
+        return np.array(glue.join(texts), object)
     count = math.prod(shape)
     check_text_size(sum([(text_size(x) + len(glue) * x.size) * (1 if x.ndim else count) for x in columns]))
     parts = [elements(x) if x.ndim else repeat(x.item(), count) for x in columns]

@@ -23,7 +23,7 @@ from graphexec.kernels.list_values import (
     merged,
     split_rows,
 )
-from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape, vector
+from graphexec.kernels.rules import any_negative, check_min_rank, check_rank, check_same_shape, vector
 from graphexec.kernels.variants import blank, boxed, row_of, shape_of, unboxed
 from graphexec.limits import check_size
 
@@ -33,6 +33,8 @@ def partial_shape(shape: Tensor) -> PartialShape:
     if shape.ndim == 0 and static(shape) == -1:
         return None
     sizes = vector(shape, "the element shape")
+    if not any_negative(sizes):
+        return tuple(sizes)
     if any(size < -1 for size in sizes):
         raise InvalidArgumentError(f"the element shape {sizes} has a size below -1")
     return shapes.from_sizes(sizes)
@@ -80,13 +82,13 @@ def set_item(
     items: Any, index: Tensor, item: Any, *, element_dtype: DType, resize_if_index_out_of_bounds: bool
 ) -> TensorList:
     check_rank(index, 0, "the index")
-    items = as_list(items, element_dtype)
-    items.narrowed(shape_of(item))
+    held = as_list(items, element_dtype)
+    held.narrowed(shape_of(item))
     if resize_if_index_out_of_bounds and not is_static(index):
-        return as_list(items).growing(item.shape).extended_to(index, item)
-    if resize_if_index_out_of_bounds and (position := static(index)) >= len(items):
-        items = items.unpacked().resized(position + 1)
-    return as_list(items).set(index, item)
+        return held.growing(item.shape).extended_to(index, item)
+    if resize_if_index_out_of_bounds and (position := static(index)) >= len(held):
+        held = held.unpacked().resized(position + 1)
+    return held.set(index, item)
 
 
 @kernel("TensorListStack")
