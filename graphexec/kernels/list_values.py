@@ -126,8 +126,9 @@ class TensorList(Composite, Variant):
         if any(other != own for other in others) or not known:
             raise UntraceableError("TensorLists differ in kind, or the shape of their items is unknown")
         rooms = [each.roomy.count() for each in every if isinstance(each, GrowingList)]
-        if rooms or any(each.count() != self.count() for each in peers):
-            grown = self.growing(known[0], rooms[0] if rooms else room(max(each.count() for each in every)))
+        counts = [each.count() for each in every if not isinstance(each, GrowingList)]
+        if rooms or any(count != counts[0] for count in counts[1:]):
+            grown = self.growing(known[0], max(rooms + counts) if rooms else max(map(room, counts)))
             return [grown.roomy.rows, grown.roomy.written, grown.used]
         packed = self.packed(known[0])
         return [packed.rows, packed.mask()]
@@ -355,7 +356,7 @@ class GrowingList(TensorList):
         return replace(roomy, rows=part(roomy.rows, used), written=part(roomy.written, used))
 
     def growing(self, row_shape: Sequence[int], rows: int | None = None) -> GrowingList:
-        return self
+        return self if rows is None else replace(self, roomy=self.roomy.growing(row_shape, rows).roomy)
 
     def row_shape(self) -> PartialShape:
         return self.roomy.row_shape()

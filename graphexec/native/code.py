@@ -247,6 +247,8 @@ class Code:
         if isinstance(factor, Symbol):
             return self.load(SIZES, INT64, factor.number)
         top, bottom = self.index(factor.top), self.index(factor.bottom)
+        if bounds(factor.bottom)[0] < 1:  # Results are allocated before the guard that refuses this.
+            bottom = bottom.intrinsic("smax", 1)
         if bounds(factor.top)[0] >= 0:
             return self.compute(f"udiv {top}, {bottom.name}", INT64)
         return (top - (top % bottom + bottom) % bottom) // bottom

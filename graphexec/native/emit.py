@@ -137,7 +137,7 @@ class Module:
         self.code.start(labels[0])
         owed = 0
         for block, following in zip(branch.blocks, [*labels[1:], end], strict=True):
-            owed = max(owed, self.block(block), key=most)
+            owed = max(owed, most(self.block(block)))  # A size that a branch measures is unknown outside it.
             self.code.jump(end, following)
         return owed
 

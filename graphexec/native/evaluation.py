@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework import primitives
 from graphexec.framework.current import poll
 from graphexec.framework.indexing import scattered
@@ -18,6 +20,7 @@ from graphexec.native.sizes import Size, Symbol, example, fits
 from graphexec.native.values import Block, Value
 
 MAX_STATIC_SIZE = 16
+_DOUBTFUL_TURNS = 4096
 _FIRST_TURN = "a later turn of a loop has sizes that take another path than the first did"
 _OF_SIZES = ("map", "view", "reshape", "concat", "pad", "fold", "take")
 
@@ -63,6 +66,7 @@ class Examples:
         self.known: dict[Value, Any] = {}
         self.firsts: dict[Value, Value] = {}  # what each loop's parameters start as
         self.slack, self.largest_overflow = slack, 0
+        self._turns_left = math.inf
 
     def of(self, wanted: Value) -> Any:
         token = primitives.backend.set(None)
@@ -87,24 +91,39 @@ class Examples:
         return known[wanted]
 
     def _compute(self, value: Value, args: list[Any], known: dict[Value, Any]) -> Any:
-        if value.op == "branch":
-            return primitives.branch(
-                args[0], [partial(self._run, known, block, ()) for block in value.params]
-            )
-        if value.op == "loop":
-            test, body = (
-                partial(self._run, known, block, value.params[1].parameters) for block in value.params
-            )
-            return primitives.loop(lambda *state: test(*state)[0], body, args)
+        if value.op in ("branch", "loop"):
+            return self._flow(value, args, known)
         if value.op == "map":  # One that a sum consumes may be far too large to hold.
             check_size(list(map(example, value.shape)), value.dtype)
         return np.asarray(_OPS[value.op](value, *args, number=example)).astype(value.dtype, copy=False)
+
+    def _flow(self, value: Value, args: list[Any], known: dict[Value, Any]) -> Any:
+        """A loop may never end if a guard before it fails, or if it is where the example does not go."""
+        if known is self.known and value.block.parent is None:
+            for earlier in takewhile(lambda each: each is not value, value.block.values):
+                self._check_guard(earlier, known)
+        if known is self.known:
+            self._turns_left = _DOUBTFUL_TURNS if value.block.parent else math.inf
+        parameters = value.params[-1].parameters
+        runs = [partial(self._run, known, block, parameters) for block in value.params]
+        if value.op == "branch":
+            return primitives.branch(args[0], runs)
+        while runs[0](*args)[0]:
+            args, self._turns_left = runs[1](*args), self._turns_left - 1
+            if self._turns_left < 0:
+                raise primitives.UntraceableError("a size depends on a long loop, which may not be reached")
+        return args
+
+    def _check_guard(self, value: Value, known: dict[Value, Any]) -> None:
+        if value.op == "guard" and not self._of(value.args[0], known):
+            raise InvalidArgumentError("the example fails a check")
 
     def _run(
         self, around: dict[Value, Any], block: Block, parameters: Sequence[Value], *state: Any
     ) -> list[Any]:
         known = _Inside(around, block, zip(parameters, state, strict=True))
         for value in block.values:
+            self._check_guard(value, known)
             if value.op == "measure":
                 self._remeasure(value.params, int(self._of(value.args[0], known)))
             elif value.op == "assume" and example(value.params) < 0:

@@ -57,14 +57,13 @@ class Loop:
         starts = self._with_sizes(first)
         with trace.inside(test):
             parameters = self._received(first, lambda at, shape: trace.carried(block, starts[at], shape))
-        carried = _replaced(state, parameters)
-        with trace.inside(block):
-            after = self.body(*carried)
-            last = {slot: _flatten(after[slot], [carried[slot]]) for slot in first}
-            if self._learns(state, after, parameters, last, made):
-                return None
-            block.results = [trace.traced(x).value for x in self._with_sizes(last)]
-        with trace.inside(test):
+            carried = _replaced(state, parameters)
+            with trace.inside(block):
+                after = self.body(*carried)
+                last = {slot: _flatten(after[slot], [carried[slot]]) for slot in first}
+                if self._learns(state, after, parameters, last, made):
+                    return None
+                block.results = [trace.traced(x).value for x in self._with_sizes(last)]
             test.results = [trace.traced(self.condition(*carried)).value]
         whole = trace.record_flow("loop", starts, (test, block), has_symbols=len(trace.ledger.symbols) > made)
         results = self._received(

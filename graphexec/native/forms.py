@@ -77,6 +77,8 @@ def scattered(
 
 def pad(x: Tensor, padding: Padding, value: Tensor = None) -> Tensor:
     amounts = tuple((as_number(before), as_number(after)) for before, after in padding)
+    if any(amount < 0 for pair in amounts for amount in pair):
+        raise ValueError(f"the padding {amounts} is negative")
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True))
     check_size(shape, x.dtype)
     fill = primitives.zeros((), x.dtype) if value is None else value

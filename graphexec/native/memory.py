@@ -55,7 +55,7 @@ class Memory:
         offsets, size = {}, 0
         for buffer in constants:
             if buffer.dtype == STRING:
-                self.arrays.append(buffer.source)
+                self.arrays.append(buffer.source.copy())  # The original may be an input, and change.
                 buffer.source = addresses(buffer.source)
             if buffer.nbytes > _GATHERED_BYTES:
                 self.arrays.append(_weights(buffer.source))

@@ -83,6 +83,7 @@ class Trace:
         self._constants: dict[Any, Value] = {}
         self._measures: dict[tuple[Value, Block], Size] = {}
         self._homes: dict[Symbol, Block] = {}  # of those that are measured inside a loop or a branch
+        self._open: list[Block] = []  # the loops and branches that are being recorded
         self._axes: dict[tuple[int, int], Size] = {}
 
     @contextmanager
@@ -178,6 +179,8 @@ class Trace:
         homes = (
             [self._homes[each] for each in symbols_of(sizes) if each in self._homes] if self._homes else []
         )
+        if any(home not in self._open for home in homes):
+            raise UntraceableError("a size is needed outside the loop or the branch that measures it")
         if not (args or homes):
             return self.root
         parents = {block.parent for block in (*homes, *(arg.block for arg in args))}
@@ -240,7 +243,7 @@ class Trace:
             raise UntraceableError(_FROM_DATA)
         example = self._example(x)
         with self.inside(self.root):
-            self.require(x == example)
+            self.require(_is_identical(x, example))
         return example
 
     def expect(self, condition: Tensor) -> bool:
@@ -264,7 +267,9 @@ class Trace:
         if not self.latitude.may_read_data:
             raise UntraceableError(_FROM_DATA)
         self.reads_data = self.made_room = True
-        return needed + self.latitude.slack
+        # The size may be one that a loop's last attempt, or another branch, measured.
+        is_local = any(symbol in self._homes for symbol in symbols_of(needed))
+        return (sizes.most(needed) if is_local else needed) + self.latitude.slack
 
     def require(self, condition: Tensor, problem: Any = None, status: Any = None) -> None:
         self.record("guard", [self.traced(condition).all()], bool, ())
@@ -288,10 +293,12 @@ class Trace:
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         outer, self.block = self.block, block
+        self._open.append(block)
         try:
             yield
         finally:
             self.block = outer
+            self._open.pop()
 
     def carried(self, block: Block, first: Tensor, shape: Shape) -> Tracer:
         """Give a loop's body another parameter."""
@@ -306,6 +313,13 @@ class Trace:
         if has_symbols and self.block is self.root:
             self._values.of(whole.value)  # What held for its first turn must hold for all the example's.
         return whole
+
+
+def _is_identical(x: Tracer, example: Any) -> Tensor:
+    """As `==`, except that a NaN is like a NaN, and 0.0 is unlike -0.0."""
+    if x.dtype.kind not in "fV":
+        return x == example
+    return ((x == example) & (1 / x == 1 / example)) | ((x != x) & (example != example))
 
 
 def _check_spare(shape: Shape, dtype: np.dtype[Any], sources: Sequence[Shape]) -> None:

@@ -2,10 +2,12 @@
 
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
 
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework.indexing import first_equal, repeated, scattered
 from graphexec.framework.primitives import (
     UntraceableError,
@@ -15,6 +17,7 @@ from graphexec.framework.primitives import (
     loop,
     pad,
     part,
+    require,
     static,
     take,
     tensor_of,
@@ -246,3 +249,47 @@ def test_of_branches_that_differ_in_shape_the_examples_is_compiled():
     )
     assert_same(code.run(np.int32(1), x), [-x])
     assert code.run(np.int32(0), x) is None
+
+
+def test_a_divisor_of_zero_in_a_results_shape_is_refused():
+    extents = [Extent([axis], 0, 16) for axis in [(0, 0), (1, 0), (1, 1)]]
+    code = compiled(lambda x, like: [-x.reshape(-1, like.size)], normal(12), normal(2, 3), extents=extents)
+    assert code.run(normal(12), normal(2, 2))[0].shape == (3, 4)
+    assert code.run(normal(12), normal(0, 3)) is None
+
+
+@pytest.mark.parametrize(("example", "other"), [(np.nan, 1), (0.0, -0.0), (2, np.nan)])
+def test_a_guessed_float_holds_for_that_float_alone(example, other):
+    code = compiled(lambda x: [np.float32(np.copysign(1, static(x)))], np.float32(example))
+    assert [code.run(np.float32(x)) for x in (example, other)] == [(1,), None]
+
+
+def test_a_guessed_string_outlives_the_example():
+    example = np.array([b"%d" % 10**40], object)
+    code, lifeline = compiled(lambda x: [np.int32(len(static(x)[0]))], example), example[0]
+    example[0] = b""
+    alone = b"%d" % 10**41
+    assert sys.getrefcount(lifeline) > sys.getrefcount(alone)
+    assert code.run(np.array([lifeline], object)) == (41,)
+
+
+def count_in_steps(step):
+    return [arange(static(loop(lambda i: i < 9, lambda i: [i + step], [np.int32(0)])[0])).sum()]
+
+
+def test_an_endless_loop_that_the_example_does_not_reach_is_not_waited_for():
+    def careful(step):
+        return branch((step > 0).astype(np.int32), [lambda: [np.int64(0)], lambda: count_in_steps(step)])
+
+    assert compiled(careful, np.int32(2)).run(np.int32(3)) == (36,)
+    with pytest.raises(UntraceableError, match="may not be reached"):
+        compiled(careful, np.int32(0))
+
+
+def test_an_endless_loop_after_a_failed_check_is_not_waited_for():
+    def careful(step):
+        require(step > 0, lambda: "the step must be positive")
+        return count_in_steps(step)
+
+    with pytest.raises(InvalidArgumentError):
+        compiled(careful, np.int32(0))

@@ -101,3 +101,38 @@ def test_a_recurrent_cell_multiplies_its_inputs_before_the_loop():
     assert [each.shape for each in traced(recurrent, inputs).trace.root.values if each.op == "product"][
         -1
     ] == (9, 2, 20)
+
+
+def assert_compiled_whole(g, fetch, feeds, calls):
+    with gx.Session(g.load(), native=True) as session, gx.Session(g.load(), native=False) as plain:
+        step, expected = session.bind(fetch, feeds), plain.bind(fetch, feeds)
+        for values in calls:
+            np.testing.assert_array_equal(step.sync(*values), expected.sync(*values), strict=True)
+        assert "Compiled for" in step.explain()
+        assert "on NumPy" not in step.explain()
+        return step.explain()
+
+
+def test_a_loop_may_replace_a_list_by_one_whose_length_it_measures(g):
+    def body(f, i, items, x):
+        rows = f.GatherV2(x, f.Cast(f.GatherV2(x, 0, 0), DstT="int32"), 0)
+        return [f.TensorListFromTensor(f.Where(rows), [2]), x]
+
+    x = g.placeholder("x", "bool", [3, 9])
+    items = g.For(0, 3, 1, [g.TensorListReserve([2], 0, element_dtype="int64"), x], body=body)[0]
+    rows = g.TensorListStack(items, [2], element_dtype="int64")
+    assert_compiled_whole(g, rows, [x], normal(6, 1, 3, 9) > 0)
+
+
+def test_a_branch_that_lengthens_a_list_has_room_for_anothers_long_one(g):
+    def short(f, i, x):
+        empty = f.TensorListReserve([5], 0, element_dtype="float32")
+        return f.TensorListSetItem(empty, i, f.Max(x, 0), resize_if_index_out_of_bounds=True)
+
+    i, x = g.placeholder("i", "int32", []), g.placeholder("x", "float32", [9000, 5])
+    [items] = g.If(
+        g.Greater(i, 5), [i, x], then_branch=lambda f, i, x: f.TensorListFromTensor(x, [5]), else_branch=short
+    )
+    row = g.TensorListGetItem(items, i, [5], element_dtype="float32")
+    calls = [(index, normal(9000, 5)) for index in (1, 7, 8999)]
+    assert assert_compiled_whole(g, row, [i, x], calls).count("Compiled for") == 1
