@@ -27,6 +27,7 @@ def run(call, **options):
         (True, np.int64([1])),
         ([[1, 2], [3, -(2**63)]], np.int64([1, 2, 3, -(2**63)])),
         ([1, 0.5], np.float32([1, 0.5])),
+        *[(np.arange(count) / 2, np.arange(count, dtype=np.float32) / 2) for count in (31, 32)],
         (np.float16(2), np.float32([2])),
         (["é", b"a\0"], strings([b"\xc3\xa9", b"a\0"])),
         (np.zeros(0, np.uint8), np.int64([])),

@@ -76,3 +76,19 @@ def test_an_error_far_into_a_long_step_names_its_node_and_shows_its_line(g):
     with pytest.raises(InvalidArgumentError, match=r"Reshape 'late'.*float32\[2\]") as caught:
         run(g, g.Reshape(y, [3], name="late"), {"x": [1, 2]}, native=False)
     assert "# 'late'" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_nodes_that_only_order_others_keep_the_order_and_cost_no_call(g, native):
+    x = g.placeholder("x")
+    handle = g.VarHandleOp(dtype="float32", shape=[], shared_name="v")
+    g.AssignVariableOp(handle, x, name="write")
+    g.NoOp(after=["write"], name="written")
+    read = g.ReadVariableOp(g.Identity(handle, after=["written"], name="gate"), dtype="float32", name="read")
+    with gx.Session(g.load(), native=native) as session:
+        step = session.bind([read], [x])
+        assert [step.sync(value) for value in (1.0, 2.0)] == [[1.0], [2.0]]
+        code = step.explain()
+    assert "# 'read'" in code
+    assert "# 'gate'" not in code
+    assert "# 'written'" not in code
