@@ -41,6 +41,10 @@ def write_rows(target: Tensor, depth: int, rows: Tensor, updates: Tensor, combin
     """Update `target` in place, counting its first `depth` axes as one. Nothing is checked."""
     if not updates.size:
         return
+    if depth == 1 and rows.size == 1:
+        row = target[rows.item(), ...]
+        row[...] = combine(row, updates.reshape(row.shape)) if combine else updates.reshape(row.shape)
+        return
     dense = np.ascontiguousarray(target)
     table = dense.reshape(math.prod(target.shape[:depth]), -1)
     rows, updates = rows.reshape(-1).astype(np.intp, copy=False), updates.reshape(-1, table.shape[1])

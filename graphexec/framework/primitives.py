@@ -310,4 +310,4 @@ def room(needed: int) -> int:
 @primitive
 def branch(index: Tensor, branches: Sequence[Callable[[], State]]) -> State:
     """Run one branch. An index out of range means the last."""
-    return branches[int(index) if 0 <= index < len(branches) else -1]()
+    return branches[at if 0 <= (at := int(index)) < len(branches) else -1]()

@@ -56,7 +56,7 @@ def run_case_sync(index: Tensor, inputs: State, *, branches: Sequence[Function])
 @kernel("Case", "StatelessCase", synchronous=run_case_sync)
 async def run_case(index: Tensor, inputs: State, *, branches: Sequence[Function]) -> State:
     check_rank(index, 0, "the branch index")
-    chosen = branches[int(index)] if 0 <= index < len(branches) else branches[-1]
+    chosen = branches[at if 0 <= (at := int(index)) < len(branches) else -1]
     return await chosen(*inputs)
 
 

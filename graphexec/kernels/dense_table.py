@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.primitives import Shape, Tensor, zeros
+from graphexec.framework.primitives import Shape, Tensor, is_tracing, zeros
 from graphexec.graph.dtypes import DType, describe
 from graphexec.kernels.hash_tables import MutableTable
 from graphexec.kernels.hashing import MASK, murmur
 from graphexec.limits import check_size
+
+_FEW_KEYS = 64  # which Python searches sooner than NumPy does
 
 
 class DenseTable(MutableTable):
@@ -88,12 +90,17 @@ class DenseTable(MutableTable):
             raise InvalidArgumentError(
                 f"the keys must be a batch, each of shape {list(self.key_shape)}, but are {describe(keys)}"
             )
-        if np.count_nonzero(equal := self._compared(keys)) and equal.all(2).any():
+        if self._has_marker(keys):
             raise InvalidArgumentError(
                 f"the table {self.name!r} keeps {self._empty!r} and {self._deleted!r} "
                 "as its empty and deleted keys, so they cannot be used"
             )
         return tuple(batch)
+
+    def _has_marker(self, keys: Tensor) -> bool:
+        if keys.size <= _FEW_KEYS and not is_tracing():
+            return not {self._empty, self._deleted}.isdisjoint(self._listed(keys))
+        return bool(np.count_nonzero(equal := self._compared(keys)) and equal.all(2).any())
 
     def _compared(self, keys: Tensor) -> Tensor:
         """Return [marker, key, part]: where the keys agree with the empty and the deleted key."""

@@ -23,7 +23,7 @@ from graphexec.kernels.list_values import (
     merged,
     split_rows,
 )
-from graphexec.kernels.rules import any_negative, check_min_rank, check_rank, check_same_shape, vector
+from graphexec.kernels.rules import check_min_rank, check_rank, check_same_shape, vector
 from graphexec.kernels.variants import blank, boxed, row_of, shape_of, unboxed
 from graphexec.limits import check_size
 
@@ -33,11 +33,10 @@ def partial_shape(shape: Tensor) -> PartialShape:
     if shape.ndim == 0 and static(shape) == -1:
         return None
     sizes = vector(shape, "the element shape")
-    if not any_negative(sizes):
-        return tuple(sizes)
-    if any(size < -1 for size in sizes):
-        raise InvalidArgumentError(f"the element shape {sizes} has a size below -1")
-    return shapes.from_sizes(sizes)
+    for size in sizes:
+        if size < -1:
+            raise InvalidArgumentError(f"the element shape {sizes} has a size below -1")
+    return tuple([None if size < 0 else size for size in sizes])
 
 
 def _count(x: Tensor, name: str, least: int = 0) -> int:

@@ -64,10 +64,12 @@ def _scatterer(combine: Combine) -> Callable[..., Variable]:
 
 
 def _nd_scatterer(combine: Combine) -> Callable[..., Variable]:
-    def scatter_slices(source: Any, indices: Tensor, updates: Tensor, *, ctx: NodeContext) -> Variable:
-        variable = _variable(source, ctx.attr("T"))
+    def scatter_slices(
+        source: Any, indices: Tensor, updates: Tensor, *, T: DType, bad_indices_policy: str
+    ) -> Variable:
+        variable = _variable(source, T)
         with variable.editing() as target:
-            scatter_nd(target, indices, updates, combine, ctx.attr("bad_indices_policy"))
+            scatter_nd(target, indices, updates, combine, bad_indices_policy)
         return variable
 
     return scatter_slices
