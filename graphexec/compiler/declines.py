@@ -16,10 +16,8 @@ from graphexec.native import target
 from graphexec.native.trace import Latitude, Trace
 
 
-def declined_operations(
-    program: Program, inputs: Sequence[Any], latitude: Latitude
-) -> dict[Operation, Exception]:
-    """Return each with what it raised. Raises whatever the program raises on these inputs."""
+def declined_operations(program: Program, inputs: Sequence[Any], latitude: Latitude) -> dict[Operation, str]:
+    """Return each with its reason. Raises whatever the program raises on these inputs."""
     trace = Trace(target.host(), replace(latitude, guessed=range(sys.maxsize), slack=256), None)
     real = {**program.constants, **dict(zip(program.arguments, inputs, strict=True))}
 
@@ -40,7 +38,7 @@ def declined_operations(
                         native.export(trace, output)
         except Exception as error:
             poll()
-            declined[operation] = error
+            declined[operation] = reason(error)
             outputs = list(map(stand_in, operation.outputs))
         traced.update(zip(operation.outputs, outputs, strict=True))
     return declined

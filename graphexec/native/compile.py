@@ -12,6 +12,7 @@ import numpy as np
 
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.cell import Cell
+from graphexec.framework.current import poll
 from graphexec.framework.primitives import Composite, UntraceableError
 from graphexec.framework.resources import Resource
 from graphexec.native import jit
@@ -97,30 +98,35 @@ def trace(
     latitude: Latitude,
     on_change: Callable[[], None] | None = None,
 ) -> Traced:
-    """Call a function on tracers. If it needs a real number for a measured size, guess, and try again."""
+    """Call a function on tracers. Try again for as long as more room, or more guesses, might help."""
     guessed: set[int] = set()
     while True:
         trace = Trace(target, replace(latitude, guessed=guessed), on_change)
+        may_widen = latitude.slack <= _MOST_ROOM
         try:
             with trace.recording():
                 inputs = list(map(trace.input, examples))
                 traced = Traced(trace, [export(trace, result) for result in function(*inputs)])
-            if not trace.largest_overflow:
-                return traced
-            if latitude.slack > _MOST_ROOM:
-                raise UntraceableError("a size in a loop grows too large")
-            latitude = replace(
-                latitude, slack=max(4 * latitude.slack, 1 << trace.largest_overflow.bit_length())
-            )
-        except NeedsNumberError as error:
-            calls = {call for symbol, call in trace.measured.items() if symbol in error.symbols}
-            if not calls:
+        except Exception as error:
+            poll()
+            if trace.made_room and may_widen and isinstance(error, InvalidArgumentError | IndexError):
+                latitude = replace(latitude, slack=4 * latitude.slack)  # The examples may have outgrown it.
+            elif calls := _worth_guessing(trace, error):
+                guessed |= calls if len(guessed) < _MOST_RETRACES else set(trace.measured.values())
+            else:
                 raise
-            guessed |= calls if len(guessed) < _MOST_RETRACES else set(trace.measured.values())
-        except (InvalidArgumentError, IndexError):
-            if not trace.made_room or latitude.slack > _MOST_ROOM:
-                raise
-            latitude = replace(latitude, slack=4 * latitude.slack)  # The examples may have outgrown it.
+            continue
+        if not trace.largest_overflow:
+            return traced
+        if not may_widen:
+            raise UntraceableError("a size in a loop grows too large")
+        latitude = replace(latitude, slack=max(4 * latitude.slack, 1 << trace.largest_overflow.bit_length()))
+
+
+def _worth_guessing(trace: Trace, error: Exception) -> set[int]:
+    """Return the calls whose sizes may be to blame. Python can refuse a Size with any kind of error."""
+    suspects = error.symbols if isinstance(error, NeedsNumberError) else trace.measured
+    return {call for symbol, call in trace.measured.items() if symbol in suspects}
 
 
 @dataclass(frozen=True)

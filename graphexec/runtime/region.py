@@ -58,7 +58,7 @@ class Region:
         self._join(partition.around(self.program, declined))
 
     def set_apart(self, operations: Container[Operation]) -> None:
-        """Make regions of these operations, which need fixed shapes, and of the rest, which do not."""
+        """Make regions of these operations, such as those that need fixed shapes, and others of the rest."""
         self._join(partition.around(self.program, operations))
 
     def _join(self, parts: Sequence[Program]) -> None:

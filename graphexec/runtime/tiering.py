@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import Context
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Protocol
 
@@ -26,9 +27,9 @@ from graphexec.framework.cell import frozen
 from graphexec.framework.current import current_lane, holding, poll
 from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.operation import Operation
+from graphexec.framework.primitives import UntraceableError
 from graphexec.native import compile as native
 from graphexec.native import target
-from graphexec.native.sizes import NeedsNumberError
 from graphexec.native.trace import Extent, Latitude
 from graphexec.runtime.lanes import running_step, work_aside
 from graphexec.runtime.step import Host
@@ -168,7 +169,8 @@ class Tiers:
             except Exception as error:
                 poll()  # If it was the step that stopped, the region is not to blame.
                 # Splitting would change the bits of results that code has given already.
-                if (version.codes and self.host.options.native) or self._split(region, inputs, latitude):
+                is_final = version.codes and self.host.options.native
+                if is_final or self._split(region, inputs, latitude, error):
                     version.problem = reason(error)
             with self._lock:
                 if not ranges and (version.codes or version.problem):
@@ -180,22 +182,22 @@ class Tiers:
         traced = native.trace(region.python.function, examples, target.host(), latitude, self.forget)
         return native.compile_trace(traced, self.host.options.threads)
 
-    def _split(self, region: Owner, inputs: Sequence[Any], latitude: Latitude) -> bool:
+    def _split(self, region: Owner, inputs: Sequence[Any], latitude: Latitude, error: Exception) -> bool:
         """Split the region round whatever cannot be traced. Returns False if it fails on NumPy too."""
         try:
-            failures = declined_operations(self.program, inputs, latitude)
+            declined = declined_operations(self.program, inputs, replace(latitude, extents=()))
+            is_for_ranges = latitude.extents and not declined
+            rigid = declined_operations(self.program, inputs, latitude) if is_for_ranges else {}
         except Exception:
             poll()
             return False
-        declined = {
-            each: reason(error)
-            for each, error in failures.items()
-            if not (latitude.extents and _is_rigid(error))
-        }
+        operations = self.program.operations
         if declined:
             region.split(declined)
-        elif 0 < len(failures) < len(self.program.operations):
-            region.set_apart(failures)
+        elif 0 < len(rigid) < len(operations):
+            region.set_apart(rigid)
+        elif not rigid and len(operations) > 1 and isinstance(error, UntraceableError):
+            region.set_apart(set(operations[: len(operations) // 2]))  # Some fail only together.
         return True
 
     def explain(self) -> list[str]:
@@ -209,11 +211,6 @@ class Tiers:
             elif version.seconds and not (version.codes or self._general.codes):
                 lines.append(f"On NumPy for ({inputs}), for {version.seconds * 1e3:.1f} ms so far.")
         return lines
-
-
-def _is_rigid(error: Exception) -> bool:
-    """Say whether an operation failed only for want of fixed shapes."""
-    return isinstance(error, NeedsNumberError)
 
 
 def _put(versions: dict[Key, Version], key: Key, version: Version, most: int) -> None:

@@ -242,3 +242,38 @@ def test_strings_are_hashed_by_machine_code_as_on_numpy(g, count):
             step.sync(np.full(texts.shape, 7, object))
         assert "stays on NumPy" not in step.explain()
         assert compiled_count(step) == 1
+
+
+def test_a_size_that_python_refuses_in_its_own_way_is_guessed(g):
+    x, size = g.placeholder("x", "float32", [5, 2]), g.placeholder("size", "int32", [])
+    items = g.TensorListResize(g.TensorListFromTensor(g.Tanh(x), [2]), size)
+    y = g.TensorListStack(items, [2], element_dtype="float32")
+    with gx.Session(g.load(), native=True) as session:
+        step, values = session.bind(y, [x, size]), normal(5, 2)
+        for count in (3, 2):
+            np.testing.assert_allclose(step.sync(values, count), np.tanh(values[:count]), atol=1e-6)
+        assert compiled_count(step) == 2
+
+
+def test_a_node_that_fails_in_its_own_way_for_ranges_keeps_its_code_for_each_shape(g):
+    x = g.placeholder("x", "float32", [None, 64])
+    bits = g.AddV2(g.FloorMod(g.Size(x), 5), 3)
+    y = g.AddV2(g.Tanh(x), g.QuantizeAndDequantizeV3(x, -1.0, 1.0, bits))
+    with gx.Session(g.load()) as session:
+        step, x = session.bind(y, [x]), normal(200, 64)
+        calls = (step.sync(x[:rows]) for rows in itertools.cycle(range(200, 8, -1)))
+        until(lambda: "<= n0 <=" in step.explain(), calls)
+        assert "stays on NumPy" not in step.explain()
+
+
+def test_nodes_that_fail_only_together_are_parted(g):
+    x = g.placeholder("x", "float32", [5, 2])
+    items = g.TensorListFromTensor(rows := g.Tanh(x), [2])
+    [longer] = g.For(0, 3, 1, [rows], body=lambda f, i, y: f.ConcatV2([y, y], 0), after=[items])
+    count = g.TensorListLength(g.TensorListConcatLists(items, items, element_dtype="float32", after=[longer]))
+    with gx.Session(g.load(), native=True) as session:
+        step = session.bind([longer, count], [x])
+        for _ in range(3):
+            many, length = step.sync(normal(5, 2))
+        assert (many.shape, length) == ((40, 2), 10)
+        assert "Not compiled" not in step.explain()
