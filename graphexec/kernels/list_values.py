@@ -141,7 +141,9 @@ class TensorList(Composite, Variant):
             return self.unflatten(grown.packed(rows.shape[1:]).flatten([])) if grown.is_static() else grown
         if not packed.is_static():
             return packed
-        return replace(packed, written=None) if written.all() else packed.unpacked()
+        if np.count_nonzero(written) < len(written):
+            return packed.unpacked()
+        return PackedList(self.element_dtype, self.element_shape, self.max_length, rows)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -227,8 +229,9 @@ class ItemList(TensorList):
     def _rows(self, row_shape: Sequence[int]) -> Tensor:
         if self.is_blank():
             return blank((self.length, *row_shape), self.element_dtype)
-        filler = blank(row_shape, self.element_dtype)
-        rows = stacked([filler if item is None else item for item in self], self.element_dtype)
+        items = list(self)
+        filler = blank(row_shape, self.element_dtype) if any(item is None for item in items) else None
+        rows = stacked([filler if item is None else item for item in items], self.element_dtype)
         merged(tuple(row_shape), rows.shape[1:])
         return rows
 
@@ -369,6 +372,8 @@ _SHAPE_UNKNOWN = "no item of the list is set, and their shape is known only as {
 
 
 def merged(a: PartialShape, b: PartialShape) -> PartialShape:
+    if b is None or a == b:
+        return a
     if not shapes.compatible(a, b):
         raise InvalidArgumentError(
             f"a list's items cannot be both {shapes.describe(a)} and {shapes.describe(b)}"
