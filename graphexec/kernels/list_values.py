@@ -127,7 +127,7 @@ class TensorList(Composite, Variant):
             raise UntraceableError("TensorLists differ in kind, or the shape of their items is unknown")
         rooms = [each.roomy.count() for each in every if isinstance(each, GrowingList)]
         counts = [each.count() for each in every if not isinstance(each, GrowingList)]
-        if rooms or any(count != counts[0] for count in counts[1:]):
+        if rooms or len(set(counts)) > 1:  # Unlike `!=`, a set holds compiled code to no answer.
             grown = self.growing(known[0], max(rooms + counts) if rooms else max(map(room, counts)))
             return [grown.roomy.rows, grown.roomy.written, grown.used]
         packed = self.packed(known[0])

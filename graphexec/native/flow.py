@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework.primitives import (
     Composite,
     Shape,
@@ -41,8 +42,14 @@ class Loop:
     def run(self, state: State) -> State:
         while True:
             was_fixed = not self.varying
-            if (results := self._attempt(state)) is not None:
-                return results
+            try:
+                if (results := self._attempt(state)) is not None:
+                    return results
+            except InvalidArgumentError:
+                # A body may have no meaning where there is nothing to loop over.
+                if self.trace.expect(self.condition(*state)):
+                    raise
+                return state
             if was_fixed and self.varying:
                 # Such a state often starts empty, which is no example of later turns. So do one turn first.
                 if not self.trace.expect(self.condition(*state)):

@@ -136,3 +136,12 @@ def test_a_branch_that_lengthens_a_list_has_room_for_anothers_long_one(g):
     row = g.TensorListGetItem(items, i, [5], element_dtype="float32")
     calls = [(index, normal(9000, 5)) for index in (1, 7, 8999)]
     assert assert_compiled_whole(g, row, [i, x], calls).count("Compiled for") == 1
+
+
+def test_a_loop_over_no_rows_does_not_keep_others_on_numpy(g):
+    def body(f, i, total, x):
+        return [f.AddV2(total, f.GatherV2(x, i, 0)), x]
+
+    x = g.placeholder("x", "int32", [None])
+    total = g.For(0, g.Size(x), 1, [0, x], body=body)[0]
+    assert_compiled_whole(g, total, [x], [[np.arange(size, dtype=np.int32)] for size in (0, 3)])
