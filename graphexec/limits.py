@@ -45,7 +45,7 @@ def check_size(shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     for each in shape:
         if each < 0:
             raise InvalidArgumentError(f"the shape {list(map(int, shape))} has a negative dimension")
-        size *= int(each) if isinstance(each, np.generic | np.ndarray) else each  # NumPy's would overflow.
+        size *= int(each) if isinstance(each, (np.generic, np.ndarray)) else each  # NumPy's would overflow.
     if size > memory_limit.get():
         raise ResourceExhaustedError(
             f"an array of shape {list(map(int, shape))} needs {size:,} bytes, "

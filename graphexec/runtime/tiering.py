@@ -161,7 +161,7 @@ class Tiers:
             version = self._general if ranges else self._version(key)
             if self._settled is not None or not (ranges or version.wants_code):
                 return
-            misses = sum(code.reads_data for code in version.codes)
+            misses = version.count_miss(ranges)
             latitude = Latitude(ranges, slack=32 << 2 * misses, may_read_data=misses < MAX_CODES)
             try:
                 code = self._machine_code(region, inputs, latitude)

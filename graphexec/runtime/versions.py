@@ -30,6 +30,14 @@ class Version:
         self.brief: Runner = no_code  # `run`, if that needs no step around it
         self.problem: str | None = None  # why it gets no more code
         self.seconds = 0.0  # on NumPy
+        self._ranges: Sequence[Extent] = ()
+        self._misses = 0
+
+    def count_miss(self, ranges: Sequence[Extent]) -> int:
+        """Note that more code is needed, and return how often data, not shapes, has been the cause."""
+        self._misses += bool(self.codes) and self.codes[-1].reads_data and ranges == self._ranges
+        self._ranges = ranges
+        return self._misses
 
     def keep(self, codes: list[Compiled]) -> None:
         """The oldest is tried first, so the same inputs keep getting the same bits."""
@@ -50,7 +58,7 @@ def key_of(inputs: Sequence[Any]) -> Key:
     return tuple(
         [
             (x.dtype, x.shape)
-            if isinstance(x, np.ndarray | np.generic)
+            if isinstance(x, (np.ndarray, np.generic))
             else (is_lasting_handle(x) and id(x), ())
             for x in inputs
         ]
