@@ -12,7 +12,7 @@ from typing import Any
 from graphexec.framework.forks import renewed_after_fork
 from graphexec.framework.resources import Resource
 
-_SWITCH_MICROSECONDS, _RARER_COLLECTIONS = 500, 10
+_SWITCH_MICROSECONDS, _RARER_COLLECTIONS = 100, 10
 
 
 class _Borrowed:
@@ -60,7 +60,7 @@ class _Borrowed:
 
 
 # Parsing, planning and tracing spend their time in libraries that never offer the GIL, and an event loop
-# needs it several times for each of its turns. So it changes hands ten times as often as by default.
+# needs it several times for each of its turns. So it changes hands fifty times as often as by default.
 short_turns = _Borrowed(
     get=lambda: round(sys.getswitchinterval() * 1e6),
     put=lambda microseconds: sys.setswitchinterval((microseconds + 0.1) / 1e6),  # Python rounds down.
