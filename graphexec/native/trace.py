@@ -135,9 +135,8 @@ class Trace:
             return self._empty(shape, dtype)
         values = tuple(self.traced(x).value for x in args)
         if self.ledger.symbols:
-            if (
-                known := evaluation.folded(Value(op, values, np.dtype(dtype), shape, params, self.root))
-            ) is not None:
+            known = evaluation.folded(Value(op, values, np.dtype(dtype), shape, params, self.root))
+            if known is not None:
                 return self._of_sizes(known, dtype)
             _check_spare(shape, np.dtype(dtype), [each.shape for each in values])
         home = self.block if op in _PINNED else self._outermost(values, [shape, params])
@@ -158,16 +157,8 @@ class Trace:
         if not symbols_of(shape):
             return np.empty(shape, dtype)
         nothing = self.traced(primitives.zeros((), np.dtype(dtype))).value
-        return Tracer(
-            self._keep(
-                self._outermost((), shape),
-                "view",
-                (nothing,),
-                dtype,
-                shape,
-                Reindex((), ((0, 0),) * len(shape)),
-            )
-        )
+        everywhere = Reindex((), ((0, 0),) * len(shape))
+        return Tracer(self._keep(self._outermost((), shape), "view", (nothing,), dtype, shape, everywhere))
 
     def _of_sizes(self, elements: Any, dtype: Any) -> Tensor:
         if not symbols_of(listed := tuple(elements.flat)):
@@ -176,9 +167,8 @@ class Trace:
 
     def _outermost(self, args: Sequence[Value], sizes: Any) -> Block:
         """Leave every loop that these are outside of, but no branch, which may not be taken."""
-        homes = (
-            [self._homes[each] for each in symbols_of(sizes) if each in self._homes] if self._homes else []
-        )
+        symbols = symbols_of(sizes) if self._homes else ()
+        homes = [self._homes[each] for each in symbols if each in self._homes]
         if any(home not in self._open for home in homes):
             raise UntraceableError("a size is needed outside the loop or the branch that measures it")
         if not (args or homes):
@@ -223,11 +213,8 @@ class Trace:
             return int(self.guess(x))
         home = self.root if is_outside else self.block
         if (x.value, home) not in self._measures:
-            most = (
-                max(1 << (2 * example).bit_length(), self.latitude.slack)
-                if limit is None
-                else sizes.most(limit)
-            )
+            ample = max(1 << (2 * example).bit_length(), self.latitude.slack)
+            most = ample if limit is None else sizes.most(limit)
             usual = max(example, most // 2) if home.repeats else example
             self._measures[x.value, home] = self.ledger.symbol(example, usual, 0, most)
             self._keep(home, "measure", (x.value,), bool, (), symbol := self.ledger.symbols[-1])
