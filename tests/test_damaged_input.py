@@ -8,6 +8,7 @@ import pytest
 import graphexec as gx
 from graphexec.formats.structures import composite_spec
 from graphexec.graph import proto, shapes
+from graphexec.runtime.boundary import owned
 from tests.fuzz.targets import FIXTURES, TARGETS
 from tests.fuzz.trials import trial
 
@@ -97,3 +98,27 @@ def test_a_damaged_description_of_arguments_is_refused(tmp_path):
     path.write_bytes(model.SerializeToString())
     with gx.Session(gx.load(path)) as session, pytest.raises(gx.errors.DataLossError, match="arguments"):
         next(iter(session.functions.values())).sync(1.0)
+
+
+def test_arithmetic_that_overflows_as_a_kernel_is_made_gets_its_own_refusal(g):
+    attrs = {"num_true": 1, "num_sampled": 1, "unique": False, "range_max": 2}
+    drawn = g.FixedUnigramCandidateSampler(np.int64([[0]]), unigrams=[9.0, 9.0], distortion=1e9, **attrs)
+    with gx.Session(g.load()) as session, pytest.raises(gx.errors.InvalidArgumentError):
+        session.run_sync(drawn[0])
+
+
+def test_a_result_that_memory_cannot_hold_is_refused():
+    with pytest.raises(gx.errors.ResourceExhaustedError, match="result"):
+        owned([np.broadcast_to(False, 1 << 60)], [0], [])
+
+
+def test_an_index_whose_constant_holds_no_tensor_is_refused(g):
+    handle, flow = g.TensorArrayV3(2, dtype="float32")
+    flow = g.TensorArrayWriteV3(handle, 0, 1.0, flow)
+    reads = [g.TensorArrayReadV3(handle, index, flow, dtype="float32") for index in (0, 1)]
+    definition = proto.GraphDef.FromString(g.load().to_bytes())
+    for node in definition.node:
+        if node.op == "Const":
+            node.attr["value"].type = node.attr["dtype"].type
+    with pytest.raises(gx.errors.InvalidArgumentError):
+        gx.Session(gx.load(definition)).run_sync(reads)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphexec.compiler.frames import frames_of
 from graphexec.compiler.nesting import Nested, check_arity, makes_ref
 from graphexec.graph.function import Function
@@ -154,7 +156,8 @@ class _Wiring:
     def _number(self, tensor: Output) -> int | None:
         node = self.nodes[self._original(tensor).node]
         value: Any = node.attrs.get("value") if node.op == "Const" else None
-        return int(value) if getattr(value, "shape", None) == () and value.dtype.kind == "i" else None
+        is_scalar = isinstance(value, np.ndarray | np.generic) and value.shape == ()
+        return int(value) if is_scalar and value.dtype.kind == "i" else None
 
     def _original(self, tensor: Output) -> Output:
         """Follow copies back, but not to a ref, which each may read differently."""

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from graphexec import errors
 from graphexec.framework.current import Effect, Function
 from graphexec.framework.op_kernel import AsyncOpKernel, NodeContext, OpKernel, OpKernelContext
@@ -143,7 +145,7 @@ def bind(
     )
     if inspect.isclass(definition.implementation):
         if (node.name, definition) not in instances:
-            instances[node.name, definition] = _construct(function, ctx)
+            instances[node.name, definition] = _construct(operation, ctx)
         return _computing(operation, instances[node.name, definition], ctx)
     keywords = {name: ctx if name == "ctx" else ctx.attr(name) for name in _wanted(definition, ctx)}
     operation = replace(operation, keywords=keywords)
@@ -152,13 +154,14 @@ def bind(
     return operation.wrapped(ctx.guarded_inputs, ctx.checked_outputs)
 
 
-def _construct(kernel_class: Callable[[NodeContext], Any], ctx: NodeContext) -> Any:
+def _construct(operation: Operation, ctx: NodeContext) -> Any:
     try:
-        return kernel_class(ctx)
+        with np.errstate(all="ignore"):
+            return operation.function(ctx)
     except Exception as error:
-        if not isinstance(error, errors.OpError):
-            error.add_note(f"{_NOTE}{ctx.node.op} {ctx.node.name!r}")
-        raise
+        if (blamed := operation.blame(error)) is error:
+            raise
+        raise blamed from error
 
 
 def _wanted(definition: KernelDef, ctx: NodeContext) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.errors import InvalidArgumentError
+from graphexec.errors import InvalidArgumentError, ResourceExhaustedError
 from graphexec.graph import dtypes, shapes, tensors
 from graphexec.graph.node import Output
 from graphexec.graph.specs import TensorSpec
@@ -56,7 +56,14 @@ def owned(results: Sequence[Any], tensors_at: Sequence[int], inputs: Sequence[An
         if not value.ndim and not value.dtype.hasobject:
             results[at] = value[()]
         elif id(value) in taken or not ((flags := value.flags).owndata and flags.writeable):
-            results[at] = value.copy()
+            results[at] = _copy(value)
         else:
             taken.add(id(value))
     return results
+
+
+def _copy(result: Any) -> Any:
+    try:
+        return result.copy()
+    except MemoryError as error:
+        raise ResourceExhaustedError(f"no memory is left for a result, {dtypes.describe(result)}") from error
