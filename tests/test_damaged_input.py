@@ -122,3 +122,9 @@ def test_an_index_whose_constant_holds_no_tensor_is_refused(g):
             node.attr["value"].type = node.attr["dtype"].type
     with pytest.raises(gx.errors.InvalidArgumentError):
         gx.Session(gx.load(definition)).run_sync(reads)
+
+
+def test_reducing_nothing_to_a_vast_result_is_refused(g):
+    y = g.Sum(g.Fill([0, 1 << 24], 1.0), 0)
+    with pytest.raises(gx.errors.ResourceExhaustedError, match="memory_limit"):
+        gx.Session(g.load(), memory_limit=1 << 20).run_sync(y)

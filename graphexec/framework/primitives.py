@@ -235,6 +235,9 @@ def widened(x: Tensor) -> Tensor:
 def reduce(ufunc: np.ufunc, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
     """Reduce in the input's dtype. Over no elements, a maximum is the lowest value, and so on."""
     wide = widened(x)
+    if not isinstance(x, Traced) and not x.size:  # Only of nothing can the result be the larger.
+        gone = {axis % x.ndim for axis in axes}
+        check_size([size for axis, size in enumerate(x.shape) if axis not in gone], x.dtype)
     initial = ufunc.identity if ufunc.identity is not None else extreme(wide.dtype, high=ufunc is np.minimum)
     total = ufunc.reduce(wide, tuple(axes), wide.dtype, keepdims=keepdims, initial=initial)
     return total if wide is x else total.astype(x.dtype)
