@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphexec.framework.current import poll
-from graphexec.framework.primitives import Tensor, check_indices, primitive
+from graphexec.framework.primitives import Tensor, check_indices, primitive, take
 from graphexec.limits import check_size
 
 # A function of the old values and the updates, such as np.add. None assigns the updates.
@@ -84,6 +84,16 @@ def _earlier_repeats(rows: Tensor, count: int) -> Tensor:
 def stable_order(ids: Tensor, count: int) -> Tensor:
     """Return the order that sorts ids below `count`. NumPy sorts those of 16 bits by radix, far faster."""
     return np.argsort(ids.astype(np.uint16) if count <= 1 << 16 else ids, kind="stable")
+
+
+def bisected(ordered: Tensor, starts: Tensor, length: int, goes_after: Callable[[Tensor], Tensor]) -> Tensor:
+    """Search a run of a vector from each start. `goes_after` says if what is sought lies past an element."""
+    found = starts
+    while length:
+        half = (length + 1) // 2
+        found = found + goes_after(take(ordered, found + (half - 1))) * half
+        length -= half
+    return found
 
 
 @primitive

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.indexing import first_equal
+from graphexec.framework.indexing import bisected, first_equal
 from graphexec.framework.primitives import Tensor, arange, full, is_static, require, take, widened
 from graphexec.framework.registry import kernel
 from graphexec.graph.dtypes import DType, describe
@@ -93,11 +94,7 @@ def _bound(goes_after: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tens
             raise InvalidArgumentError(f"{describe(ordered)} and {describe(values)} differ in their rows")
         flat, length = ordered.reshape(-1), ordered.shape[1]
         starts = arange(ordered.shape[0])[:, None] * length
-        found = full(values.shape, starts)
-        while length:
-            half = (length + 1) // 2
-            found = found + goes_after(values, take(flat, found + (half - 1))) * half
-            length -= half
+        found = bisected(flat, full(values.shape, starts), length, partial(goes_after, values))
         return (found - starts).astype(out_type)
 
     return bound

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.framework.indexing import scattered
+from graphexec.framework.indexing import bisected, scattered
 from graphexec.framework.primitives import Tensor, UntraceableError, arange, full, require, take, zeros
-from graphexec.native.functions import positions
+from graphexec.native.code import INT64
+from graphexec.native.functions import positions, row_starts
 from graphexec.native.sizes import Number, most, same
 from graphexec.native.tracer import FUNCTIONS, Tracer, recorder
 
-INT64 = np.dtype(np.int64)
 _LONGEST_ORDERED, _LONGEST_SCANNED = 256, 32
 
 
@@ -56,11 +56,7 @@ def searchsorted(ordered: Tensor, x: Tensor, side: str = "left") -> Tensor:
 
     if most(ordered.shape[0]) <= _LONGEST_SCANNED:
         return goes_after(ordered, x[..., None]).sum(-1)
-    found, length = zeros(x.shape, INT64), len(ordered)
-    while length:
-        half = (length + 1) // 2
-        found, length = found + goes_after(take(ordered, found + (half - 1)), x) * half, length - half
-    return found
+    return bisected(ordered, zeros(x.shape, INT64), len(ordered), lambda elements: goes_after(elements, x))
 
 
 def _is_before(a: Tensor, b: Tensor) -> Tensor:
@@ -76,13 +72,12 @@ def _check_short(length: Number) -> None:
 def argsort(x: Tensor, axis: int = -1, kind: Any = None) -> Tensor:
     """It is always stable."""
     x = np.moveaxis(x, axis, -1)
-    _check_short(length := x.shape[-1])
+    _check_short(x.shape[-1])
     own, others, places = x[..., :, None], x[..., None, :], positions(x, -1)
     is_ahead = np.where(
         places[..., None, :] < places[..., :, None], ~_is_before(own, others), _is_before(others, own)
     )
-    starts = (arange(math.prod(x.shape[:-1])) * length).reshape(*x.shape[:-1], 1)
-    ranks = starts + is_ahead.sum(-1, np.int32)
+    ranks = row_starts(x) + is_ahead.sum(-1, np.int32)
     order = scattered(zeros([x.size], INT64), ranks, full(x.shape, places.astype(INT64)))
     return np.moveaxis(order.reshape(x.shape), -1, axis)
 

@@ -97,11 +97,14 @@ def _position_of(best: np.ufunc, x: Tracer, axis: int) -> Tensor:
     return where(is_best, positions(x, axis), x.shape[axis]).min(axis).astype(np.intp)
 
 
+def row_starts(x: Tensor) -> Tensor:
+    """Return where each run along the last axis starts, once `x` is flattened."""
+    return (arange(math.prod(x.shape[:-1])) * x.shape[-1]).reshape(*x.shape[:-1], 1)
+
+
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     moved, indices = np.moveaxis(x, axis, -1), np.moveaxis(indices, axis, -1)
-    rows, length = moved.shape[:-1], moved.shape[-1]
-    starts = (arange(math.prod(rows)) * length).reshape(*rows, 1)
-    inside = np.where((indices >= 0) & (indices < length), starts + indices, -1)
+    inside = np.where((indices >= 0) & (indices < moved.shape[-1]), row_starts(moved) + indices, -1)
     return np.moveaxis(take(moved.reshape(moved.size), inside), -1, axis)
 
 
