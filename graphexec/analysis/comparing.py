@@ -13,7 +13,7 @@ import numpy as np
 from graphexec.analysis import text
 from graphexec.analysis.changes import Change, Kind, Place, Version
 from graphexec.analysis.divergence import difference
-from graphexec.analysis.flat import OUTPUT, Flat, flat_function, output_nodes
+from graphexec.analysis.flat import OUTPUT, Flat, flat_function, is_a_call, output_nodes
 from graphexec.analysis.matching import Matching, Side, natural, stem
 from graphexec.analysis.parts import (
     functions_by_attr,
@@ -220,9 +220,9 @@ def _uncalled(graph: Graph) -> set[str]:
 
 def _callees(node: Node, library: Library) -> dict[str, Function]:
     """Return a node's functions, by what comes between its name and their nodes' names."""
-    is_a_call = node.op in library or node.op in (*CALLS, "XlaCallModule")
+    is_inlined = is_a_call(node, library) or node.op == "XlaCallModule"
     return {
-        "" if is_a_call else f"{label}/": each for label, each in functions_by_attr(node, library).items()
+        "" if is_inlined else f"{label}/": each for label, each in functions_by_attr(node, library).items()
     }
 
 

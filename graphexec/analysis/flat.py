@@ -149,7 +149,7 @@ class _Flattener:
 
     def _body(self, node: Node, stack: tuple[str, ...]) -> Function | None:
         """Return the function that a node calls, unless that is missing, damaged or recursive."""
-        if not _is_a_call(node, self.library) or len(stack) > DEEPEST_CALL or self._budget < 0:
+        if not is_a_call(node, self.library) or len(stack) > DEEPEST_CALL or self._budget < 0:
             return None
         with suppress(OpError, KeyError, AttributeError):
             body = self.library.instantiate(callee_of(node, self.library))  # type: ignore[arg-type]
@@ -171,7 +171,7 @@ class _Flattener:
         return f"{outer}{name}_{earlier}/" if earlier else f"{outer}{name}/"
 
 
-def _is_a_call(node: Node, library: Library) -> bool:
+def is_a_call(node: Node, library: Library) -> bool:
     return node.op in CALLS or node.op in library
 
 
@@ -179,7 +179,7 @@ def _calls_by_scope(function: Function, library: Library) -> Counter[str]:
     """Count the calls in each name scope. Outside every scope, all that computes counts."""
     counts: Counter[str] = Counter()
     for node in function.nodes:
-        if _is_a_call(node, library) or (node.inputs and "/" not in node.name and node.op not in _IDLE):
+        if is_a_call(node, library) or (node.inputs and "/" not in node.name and node.op not in _IDLE):
             counts[node.name.rpartition("/")[0]] += 1
     return counts
 

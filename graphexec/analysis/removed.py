@@ -11,6 +11,7 @@ from graphexec.analysis import text
 from graphexec.analysis.flat import Flat
 from graphexec.analysis.matching import Matching
 from graphexec.graph import dag
+from graphexec.graph.function import ARGUMENT
 from graphexec.graph.node import Node, Output
 
 SUFFIX = " (removed)"
@@ -39,7 +40,7 @@ class Removed(NamedTuple):
     @classmethod
     def of(cls, matching: Matching) -> Removed:
         old, pairs = matching.a, matching.pairs
-        gone = [node for name, node in old.nodes.items() if name not in pairs and node.op != "_Arg"]
+        gone = [node for name, node in old.nodes.items() if name not in pairs and node.op != ARGUMENT]
 
         def renamed(name: str) -> str:
             return pairs.get(name, name + SUFFIX)

@@ -10,7 +10,7 @@ import sys
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from cyclopts import App, Parameter
 from rich.text import Text
@@ -18,12 +18,12 @@ from rich.text import Text
 import graphexec as gx
 from graphexec.cli.options import Flag
 from graphexec.cli.terminal import show, show_json
+from graphexec.compose.durable import Status
 from graphexec.errors import InvalidArgumentError, PathNotFoundError
 
 app = App(name="runs", help="List, read, answer, draw and prune the durable runs in a journal.")
 
 Location: TypeAlias = Annotated[str, Parameter(help="An SQLite file, or a postgresql:// URL.")]
-Status: TypeAlias = Literal["running", "paused", "done", "failed", "interrupted"]
 
 _MAX_SHOWN = 100
 

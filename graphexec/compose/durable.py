@@ -6,11 +6,13 @@ import uuid
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from graphexec.compose.recording import current
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.current import current_step
+
+Status: TypeAlias = Literal["running", "paused", "done", "failed", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,15 @@ class RecordedCall(NamedTuple):
 recorded_call: ContextVar[RecordedCall | None] = ContextVar("recorded_call", default=None)
 
 
+def own_recorded_call() -> RecordedCall | None:
+    """Return the call that is running, unless it only started the step that this code is in."""
+    call = recorded_call.get()
+    return call if call is not None and call.step is current_step.get(None) else None
+
+
 def idempotency_key() -> str:
     """In an op of a durable run, return a UUID that every try of this call gets, and no other call."""
-    call = recorded_call.get()
-    if call is None or call.step is not current_step.get(None):
+    if (call := own_recorded_call()) is None:
         raise FailedPreconditionError(
             "gx.idempotency_key needs an op that a durable run calls itself, and that has no `batch`"
         )

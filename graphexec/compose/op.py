@@ -83,8 +83,8 @@ def op(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """
     if function is None:
         return functools.partial(op, **options)
-    name = getattr(function, "__name__", type(function).__name__)
     policy = Policy(function, **options)
+    name = policy.name
     kernel = function if policy.is_async and not options and policy_of(function) is None else policy.call
     outside = policy.call_outside if options else function
     # One that is made inside a body may close over stand-ins, so it is an argument of its own calls.

@@ -17,12 +17,11 @@ from numbers import Integral, Real
 from typing import Any
 
 from graphexec.compose.concurrent import Exceptions, check_exceptions
-from graphexec.compose.durable import RecordedCall, recorded_call
+from graphexec.compose.durable import RecordedCall, own_recorded_call, recorded_call
 from graphexec.compose.mistakes import TraceError
 from graphexec.compose.op_batch import Batcher
 from graphexec.compose.telemetry import try_span
 from graphexec.errors import InvalidArgumentError
-from graphexec.framework.current import current_step
 from graphexec.framework.waiting import Slots
 from graphexec.runtime.execution.tasks import run_blocking
 from graphexec.runtime.execution.workers import on_blocking_thread
@@ -165,8 +164,8 @@ async def _on_a_thread(work: Callable[[], Any], on_end: Callable[[], None]) -> A
 
 
 async def _in_executor(executor: Executor, work: functools.partial[Any], slot: ExitStack) -> Any:
-    call, function = recorded_call.get(), work.func
-    key = call._replace(step=None) if call is not None and call.step is current_step.get(None) else None
+    call, function = own_recorded_call(), work.func
+    key = call and call._replace(step=None)
     # Pickle finds a function by its name, which a decorator has given to the op.
     named = sys.modules.get(getattr(function, "__module__", ""))
     for name in getattr(function, "__qualname__", "").split("."):

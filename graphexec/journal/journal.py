@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import sqlalchemy as sa
 
-from graphexec.compose.durable import Paused, Question
+from graphexec.compose.durable import Paused, Question, Status
 from graphexec.compose.function import Composed, DurableCall
 from graphexec.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from graphexec.journal.codec import Codec, Codecs
@@ -24,7 +24,6 @@ from graphexec.runtime.runnable import Resolved
 if TYPE_CHECKING:
     from graphexec.views.drawing import Drawing
 
-Status: TypeAlias = Literal["running", "paused", "done", "failed", "interrupted"]
 
 MAX_ID_LENGTH = 255
 _PAGE = 256

@@ -124,9 +124,8 @@ class GrpcServer:
         if not self._listening.enable_config_reload_api:
             raise PermissionDeniedError("the server was started without --enable_config_reload_api")
         configs = config.models_in(_parse("ReloadConfigRequest", content).config)
-        await asyncio.shield(
-            self._repository.configure(configs)
-        )  # A client that leaves must not cut it short.
+        # A client that leaves must not cut it short.
+        await asyncio.shield(self._repository.configure(configs))
         if problems := self._repository.problems():
             raise problems[0]
         return proto.ReloadConfigResponse(status={})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphexec import errors
+from graphexec.analysis.text import printable
 
 _LONGEST_MESSAGE = 600  # gRPC sends it in a header of at most 8 kB, and a character may take 12 bytes.
 
@@ -49,4 +50,4 @@ def status_of(error: BaseException) -> Status:
 def message_of(error: BaseException) -> str:
     """Return one short line of printable text, whatever the request or the model put in the error."""
     text = str(error) if isinstance(error, errors.OpError) else f"{type(error).__name__}: {error}"
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:_LONGEST_MESSAGE])
+    return printable(text[:_LONGEST_MESSAGE])

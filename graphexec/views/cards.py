@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from graphexec.analysis.flat import OUTPUT
+from graphexec.analysis.flat import OUTPUT, is_a_call
 from graphexec.analysis.removed import SUFFIX
 from graphexec.analysis.text import counted, printable
 from graphexec.compose.telemetry import is_an_op
@@ -87,10 +87,10 @@ def _node_card(leaf: Leaf) -> Card:
         return Card(family, glue[1] if glue else leaf.label, f"line {glue[2]}" if glue else "", _chips(leaf))
     title = node.op.removeprefix("Py").removeprefix("Stateless") if family == "control" else node.op
     title = "Call" if node.op in CALLS else title
-    if (node.op in CALLS or node.op in leaf.outline.graph.library) and leaf.is_a_call:
+    if is_a_call(node, leaf.outline.graph.library) and leaf.is_a_call:
         return Card("control", title, leaf.children[0].function.name.removeprefix("__inference_"))
     if leaf.is_named and _is_among_layers(leaf):
-        return Card(family, _layer_name(leaf), _joined(title, words.parameters(leaf.parameters)))
+        return Card(family, _layer_name(leaf), words.joined(title, words.parameters(leaf.parameters)))
     name = re.sub(rf"(^|/){re.escape(title)}(_\d+)?$", "", leaf.label, flags=re.IGNORECASE)
     if (generated := GENERATED.fullmatch(name)) and generated[1] == node.op:
         name = f"line {generated[2]}"
@@ -112,11 +112,11 @@ def _scope_card(scope: Item) -> Card:
     title = _layer_name(scope) if _is_among_layers(scope) and not isinstance(scope, Group) else scope.label
     if not scope.weights:
         size = "" if isinstance(scope, LooseOps) else counted(len(scope.leaves), "node")
-        return Card(family, title, _joined("" if main == ARGUMENT else main, size))
+        return Card(family, title, words.joined("" if main == ARGUMENT else main, size))
     ops = [main, *(op for op in counts if op != main and families[op] == "activation")][:2]
     if family not in _RANKED[:4]:  # Its ops say little, as those of an embedding or a normalization do.
         family, ops = "state", []
-    return Card(family, title, _joined(", ".join(ops), words.parameters(scope.parameters)))
+    return Card(family, title, words.joined(", ".join(ops), words.parameters(scope.parameters)))
 
 
 def _is_among_layers(item: Item) -> bool:
@@ -126,10 +126,6 @@ def _is_among_layers(item: Item) -> bool:
 def _layer_name(item: Item) -> str:
     """The rest of the label is the layer's one op, or its one inner scope."""
     return item.label.partition("/")[0]
-
-
-def _joined(*facts: str) -> str:
-    return " · ".join(filter(None, facts))
 
 
 def end_name(leaf: Leaf) -> str:

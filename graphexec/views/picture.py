@@ -24,7 +24,7 @@ from graphexec.views.layout import CLUSTER_HEADER, Box, Link, Shape, lay_out
 from graphexec.views.links import Edge, edges_between, ranks
 from graphexec.views.markup import Markup, join, tag, width
 from graphexec.views.outline import Body
-from graphexec.views.words import parameters
+from graphexec.views.words import joined, parameters
 
 _TITLE, _NOTE, _LINE = 12, 10, 13  # two font sizes, and the height of a line of notes
 _BOLD = 1.08  # how much wider a title is
@@ -60,7 +60,7 @@ def picture(top: Item, unfolded: Set[int], overlay: Overlay) -> str:
     drawing = painter.functions(top) if isinstance(top, Leaf) else painter.group(top)
     notes = [overlay.caption, "an empty graph" * (not top.children)]
     notes.append(f"{counted(painter.left_out, 'long edge')} not drawn" * bool(painter.left_out))
-    caption = " · ".join(filter(None, notes))
+    caption = joined(*notes)
     across = max(drawing.width, width(caption, _NOTE))
     full_width = math.ceil(across + 2 * _MARGIN)
     full_height = math.ceil(drawing.height + 2 * _MARGIN + 20 * bool(caption))
@@ -185,7 +185,7 @@ class _Painter:
             parameters(scope.parameters),
             self.overlay.mark(scope).badge,
         )
-        return " · ".join(filter(None, facts))
+        return joined(*facts)
 
     def _cluster(self, scope: Item, box: Box) -> Markup:
         label = _text("note over", self._header(scope), box.x + 9, box.y + CLUSTER_HEADER - 8)

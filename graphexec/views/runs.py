@@ -106,7 +106,7 @@ class RunOverlay(_TimeOverlay[NodeReport]):
             state = "faulty" if item in self._holding_first else "tainted"
             notes.insert(0, "first " * (state == "faulty") + fault)
         state = "" if state == "idle" and self._is_partial else state
-        return Mark(state, " · ".join(filter(None, [*notes, time])), share)
+        return Mark(state, words.joined(*notes, time), share)
 
     def points_of_interest(self) -> list[Item]:
         """An infinity may be a mask, and no fault."""

@@ -48,6 +48,10 @@ def parameters(count: int) -> str:
     return f"{count:,} param{'s' * (count != 1)}" * bool(count)
 
 
+def joined(*facts: str) -> str:
+    return " · ".join(filter(None, facts))
+
+
 def common_start(names: Iterable[str]) -> str:
     return os.path.commonprefix(list(names))  # noqa: RUF071  (They are no paths.)
 

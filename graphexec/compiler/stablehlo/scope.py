@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 from graphexec.formats.stablehlo.ir import Sizes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function, argument
+from graphexec.graph.names import UniqueNames
 from graphexec.graph.node import Node, Output
 from graphexec.graph.op_table import find_op
 
@@ -67,26 +67,10 @@ def shaped(x: Tensor, shape: Iterable[int | None]) -> Tensor:
     return x._replace(shape=tuple(shape)) if isinstance(x, Computed) else x
 
 
-class Names:
-    """Hands out the names of a module's nodes and functions, no two alike."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._counts: Counter[str] = Counter()
-
-    def unused(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._taken.add(name)
-        return name
-
-
 class Scope:
     """A tensor of an enclosing scope that is used here is `captured`, and becomes one more argument."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: UniqueNames) -> None:
         self.names = names
         self.captured: dict[Output, Computed] = {}
         self.effects: list[str] = []  # the nodes that must run, each after the last
@@ -95,7 +79,7 @@ class Scope:
         self._made: dict[Hashable, tuple[Output, Tensor]] = {}  # Keeping the tensor keeps its id valid.
 
     def argument(self, dtype: DType, shape: Sizes) -> Computed:
-        self._arguments.append(argument(self.names.unused("arg"), dtype))
+        self._arguments.append(argument(self.names.new("arg"), dtype))
         return Computed(self, Output(self._arguments[-1].name), dtype, shape)
 
     def add(
@@ -114,7 +98,7 @@ class Scope:
             elif any(attr.name == arg.type for attr in signature.attrs):
                 attrs.setdefault(arg.type, tensors[0].dtype)
         outputs = tuple([self.output(x, name) for x in flat])
-        node = Node(self.names.unused(name), op, outputs, attrs, tuple(self.effects[-1:] * has_effect))
+        node = Node(self.names.new(name), op, outputs, attrs, tuple(self.effects[-1:] * has_effect))
         self._nodes.append(node)
         self.effects += [node.name] * has_effect
         return [
@@ -146,7 +130,7 @@ class Scope:
     def function(self, name: str, results: tuple[Output, ...], captured: Sequence[Computed] = ()) -> Function:
         """Finish it. It takes these captured tensors after its own arguments."""
         arguments = (*self._arguments, *(argument(_captured_name(x), x.dtype) for x in captured))
-        whole = Function(self.names.unused(name), arguments, tuple(self._nodes), results, tuple(self.effects))
+        whole = Function(self.names.new(name), arguments, tuple(self._nodes), results, tuple(self.effects))
         return whole.pruned()
 
 

@@ -16,7 +16,6 @@ from graphexec.compiler.stablehlo.scope import (
     INDEX,
     Broadcast,
     Constant,
-    Names,
     Scope,
     Tensor,
     shaped,
@@ -35,6 +34,7 @@ from graphexec.formats.stablehlo.ir import (
 from graphexec.graph.attrs import FunctionRef
 from graphexec.graph.dtypes import DType, name_of
 from graphexec.graph.function import Function
+from graphexec.graph.names import UniqueNames
 from graphexec.graph.tensors import MAX_RANK
 from graphexec.limits import check_nesting
 from graphexec.system.polling import poll
@@ -87,7 +87,7 @@ class Module:
     functions: Mapping[str, Operation]
     tf_functions: Sequence[FunctionRef]  # those of the graph that it may call back
     checks_shapes: bool
-    names: Names = field(default_factory=Names)
+    names: UniqueNames = field(default_factory=UniqueNames)
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def body(self, name: str) -> Region:

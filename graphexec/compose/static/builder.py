@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
@@ -16,6 +15,7 @@ from graphexec.compose.static.values import PyObject, Symbolic, Tensor
 from graphexec.graph import dtypes
 from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function, argument
+from graphexec.graph.names import UniqueNames
 from graphexec.graph.node import Node, Output
 
 tracing: ContextVar[FunctionBuilder | None] = ContextVar("tracing", default=None)
@@ -30,20 +30,11 @@ def current_builder() -> FunctionBuilder:
     return builder
 
 
-class Names:
-    """Hands out names that TensorFlow accepts, each once."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-        self._counts: Counter[str] = Counter()
+class Names(UniqueNames):
+    """Hands out names that TensorFlow accepts."""
 
     def new(self, hint: str) -> str:
-        name = hint = _legal(hint)
-        while name in self._taken:
-            self._counts[hint] += 1
-            name = f"{hint}_{self._counts[hint]}"
-        self._taken.add(name)
-        return name
+        return super().new(_legal(hint))
 
 
 @lru_cache(1024)

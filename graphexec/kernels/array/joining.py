@@ -89,9 +89,9 @@ def pack(values: list[Tensor], *, axis: int) -> Tensor:
     check_same_shape(*values)
     check_size((len(values), *values[0].shape), values[0].dtype)
     axis = normalize_axis(axis, values[0].ndim + 1)
-    return (
-        np.stack(values, axis) if len(values) > 1 else np.expand_dims(values[0], axis)
-    )  # which copies nothing
+    if len(values) == 1:
+        return np.expand_dims(values[0], axis)  # It copies nothing.
+    return np.stack(values, axis)
 
 
 @kernel("Unpack")

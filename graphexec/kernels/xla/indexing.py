@@ -11,7 +11,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphexec.arrays.indexing import earlier_repeats, rounds, scattered
-from graphexec.arrays.primitives import Shape, Tensor, arange, full, is_static, pad, part, take, tensor_of
+from graphexec.arrays.primitives import (
+    Shape,
+    Tensor,
+    arange,
+    full,
+    is_one,
+    is_static,
+    pad,
+    part,
+    take,
+    tensor_of,
+)
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.dtypes import describe
 from graphexec.kernels.rules import check_same_shape, distinct_axes, vector
@@ -149,7 +160,7 @@ def scatter(
     depth = 1 + max([*starts, *dropped, *partial], default=-1)
     rows = _rows(x.shape, range(depth), batch, starts, window)
     tables = [each.reshape((math.prod(x.shape[:depth]), *x.shape[depth:])) for each in inputs]
-    if all(isinstance(size, int) and size == 1 for size in batch):
+    if all(map(is_one, batch)):
         tables = _update_once(tables, rows, updates, inside.reshape(()), update_computation)
     else:
         inside = inside.reshape((*inside.shape, *[1] * (rows.ndim - len(batch))))
