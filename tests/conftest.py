@@ -9,6 +9,8 @@ from tests.graphs import Builder
 
 # Both asyncio and uvloop then check that each call comes from the right thread.
 os.environ.setdefault("PYTHONASYNCIODEBUG", "1")
+# Code that an earlier run left on disk would hide the compiler from the tests.
+os.environ["GRAPHEXEC_CACHE_DIR"] = ""
 
 MODES = {"defaults": {}, "unfused": {"fuse": False}, "numpy": {"native": False}, "native": {"native": True}}
 

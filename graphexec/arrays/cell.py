@@ -11,6 +11,7 @@ import numpy as np
 
 from graphexec.arrays.primitives import Tensor, primitive
 from graphexec.system.forks import renewed_after_fork
+from graphexec.system.pages import Pages
 
 
 class Cell:
@@ -71,7 +72,8 @@ def frozen(value: Any) -> Any:
     owner: Any = value
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if isinstance(owner, bytes) and len(owner) == value.nbytes:
+    is_weights = isinstance(owner, memoryview) and isinstance(owner.obj, Pages)
+    if (is_weights or isinstance(owner, bytes)) and len(owner) == value.nbytes:
         return value.view()  # It can never change, so sessions share a checkpoint's weights.
     copy = value.copy()
     copy.setflags(write=False)

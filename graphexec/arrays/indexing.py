@@ -128,3 +128,21 @@ def first_equal(x: Tensor) -> Tensor:
     table = np.full(codes.max(initial=0) + 1, count)
     np.minimum.at(table, codes, positions)
     return table[codes]
+
+
+@primitive
+def largest(keys: Tensor, count: int) -> Tensor:
+    """Return where each row's largest keys are, in order. NaN is largest, and the earlier wins a tie."""
+    if count == 1:
+        return keys.argmax(1)[:, None]
+    # NumPy's stable sort puts NaN last, and the later of equals later. So sort backwards, and read backwards.
+    last = keys.shape[1] - 1
+    if not 0 < count * 4 <= keys.shape[1]:
+        return last - np.argsort(keys[:, ::-1], kind="stable")[:, ::-1][:, :count]
+    # Only the keys from each row's cut-off up need sorting. A cut-off that is NaN lets all of them through.
+    cutoff = np.partition(keys, -count)[:, -count, None]
+    candidates = np.flatnonzero(~(keys < cutoff))[::-1]
+    rows, columns = np.divmod(candidates, keys.shape[1])
+    order = np.lexsort((keys.reshape(-1)[candidates], rows))
+    ends = np.searchsorted(rows[::-1], np.arange(len(keys)), "right")
+    return columns[order[ends[:, None] - 1 - np.arange(count)]]

@@ -295,6 +295,14 @@ def conv(
 
 
 @primitive
+def special(name: str, x: Tensor) -> Tensor:
+    """Apply "erf" or "erfc". SciPy is slow to import, and machine code does without it."""
+    import scipy.special
+
+    return getattr(scipy.special, name)(x)
+
+
+@primitive
 def fingerprints(strings: Tensor) -> Tensor:
     """Return the 64-bit FarmHash of each string."""
     hashes = map(farmhash.fingerprint64, strings.ravel().tolist())

@@ -34,8 +34,10 @@ from graphexec.graph.dtypes import DType
 from graphexec.graph.tensors import Array
 from graphexec.graph.weights import Extent, Shape, Weights, sizes, whole
 from graphexec.limits import check_size
+from graphexec.system.pages import Pages
 
 _writing = threading.Lock()
+_LARGE_BYTES, _PIECE_BYTES = 64 << 10, 256 << 10
 
 
 def index_of(prefix: str) -> Path:
@@ -77,7 +79,7 @@ def extent_of(message: proto.Message, shape: Shape) -> Extent:
 def read(prefix: str, access: Access, names: Container[str] | None = None) -> Weights:
     """Read every tensor, or those with these names, and verify each one's checksum.
 
-    A numeric array is a view of the bytes that were read, so it is copied once and can never change.
+    A numeric array can never change, so sessions and machine code all share it.
     """
     index = index_of(prefix)
     content = access.read(index)
@@ -116,6 +118,7 @@ class _Shards:
         self.prefix, self.count, self.access, self.opened = prefix, count, access, opened
         self.files: dict[int, tuple[Path, BinaryIO]] = {}
         self.unread = 0
+        self.pages: dict[int, Pages] = {}
 
     def read(self, name: str, entry: proto.Message, dtype: DType, shape: Shape) -> Array:
         path, file = self.files.get(entry.shard_id) or self._open(entry.shard_id)
@@ -128,11 +131,23 @@ class _Shards:
                     if not 0 <= entry.offset <= entry.offset + entry.size <= length or self.unread < 0:
                         raise ValueError(f"it is cut off at {length:,} bytes, before the end of {name!r}")
                     file.seek(entry.offset)
+                    if entry.size >= _LARGE_BYTES and dtype != dtypes.STRING:
+                        block = self._block(entry.shard_id, entry.size, length)
+                        _check(name, table.checksum_of(_filling(block, file)), entry.crc32c)
+                        return np.frombuffer(block.toreadonly(), dtypes.storage(dtype)).reshape(shape)
                     return _decode(name, files.counted(file.read(entry.size)), entry.crc32c, dtype, shape)
             except DataLossError:
                 file.seek(0)
                 near_misses.refuse_stand_in(file.read(near_misses.HEAD), repr(str(path)))
                 raise
+
+    def _block(self, shard: int, size: int, length: int) -> memoryview:
+        """Pages that are never touched cost nothing, so each shard gets room for all of its bytes."""
+        if shard not in self.pages:
+            self.pages[shard] = Pages(length, length // _LARGE_BYTES)
+        if len(block := self.pages[shard].cut(size)) < size:
+            raise ValueError("its tensors overlap")
+        return block
 
     def _open(self, number: int) -> tuple[Path, BinaryIO]:
         place = self.access.readable(path := shard_of(self.prefix, number, self.count))
@@ -145,11 +160,23 @@ class _Shards:
         return self.files[number]
 
 
+def _filling(block: memoryview, file: BinaryIO) -> Iterator[bytes]:
+    """Read into a block, and yield each piece while the processor's cache still has it."""
+    for start in range(0, len(block), _PIECE_BYTES):
+        piece = files.counted(file.read(min(_PIECE_BYTES, len(block) - start)))
+        block[start : start + len(piece)] = piece
+        yield piece
+
+
+def _check(name: str, checksum: int, expected: int) -> None:
+    if checksum != expected:
+        raise ValueError(f"{name!r} fails its checksum")
+
+
 def _decode(name: str, data: bytes, expected: int, dtype: DType, shape: Shape) -> Array:
     """Strings are stored as their lengths, a checksum of those, and then their bytes."""
     lengths, start = varints.read(data, math.prod(shape) if dtype == dtypes.STRING else 0)
-    if table.checksum(_fixed_width(lengths), data[start:]) != expected:
-        raise ValueError(f"{name!r} fails its checksum")
+    _check(name, table.checksum(_fixed_width(lengths), data[start:]), expected)
     if dtype != dtypes.STRING:
         return np.frombuffer(data, dtypes.storage(dtype)).reshape(shape)
     at = start + 4

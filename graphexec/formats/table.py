@@ -7,7 +7,7 @@ Each block is followed by its compression and its checksum. A damaged table rais
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import google_crc32c
 
@@ -21,6 +21,10 @@ _MOST_SNAPPY_EXPANSION = 32
 
 
 def checksum(*chunks: bytes) -> int:
+    return checksum_of(chunks)
+
+
+def checksum_of(chunks: Iterable[bytes]) -> int:
     """Return the CRC-32C, rotated and offset as LevelDB stores it."""
     crc = 0
     for chunk in chunks:

@@ -15,12 +15,13 @@ from graphexec.arrays.primitives import Composite, UntraceableError
 from graphexec.errors import InternalError, InvalidArgumentError, OpError
 from graphexec.framework.resources import Resource
 from graphexec.native.ir import statements, values
-from graphexec.native.ir.sizes import NeedsNumberError, most, symbols_of
+from graphexec.native.ir.sizes import NeedsNumberError, most
 from graphexec.native.ir.types import ArrayType
 from graphexec.native.llvm.entry import Counters, module_text
 from graphexec.native.llvm.jit import Jit, as_builtin
 from graphexec.native.llvm.module import CodeOptions, Module, Status
 from graphexec.native.lower.lowering import lower
+from graphexec.native.lower.narrowing import narrow
 from graphexec.native.lower.rows import fuse_rows
 from graphexec.native.target import Target
 from graphexec.native.trace.examples import MAX_STATIC_SIZE
@@ -70,7 +71,9 @@ def compile_trace(traced: TracedFunction, jit: Jit, options: CodeOptions) -> Com
     module, counters, dumps = write_ir(trace, jit, options)
     handles = list(filter(is_lasting_handle, trace.examples))
     entry = as_builtin(
-        jit.load(dumps["llvm"], trace.target), "entry", (module.memory.arrays, handles, counters, jit)
+        jit.load(dumps["llvm"], module.linkage, trace.target),
+        "entry",
+        (module.memory.arrays, handles, counters, jit),
     )
     compressed = {level: zlib.compress(text.encode(), 1) for level, text in dumps.items()}
     code = Compiled(entry, _described(trace), False, trace.reads_data, module.guards, counters, compressed)
@@ -91,11 +94,12 @@ def write_ir(trace: Trace, jit: Jit, options: CodeOptions) -> tuple[Module, Coun
     """Lower a trace to the loop IR and then to LLVM IR, verifying each level. LLVM verifies its own."""
     trace.symbols.check = None
     values.verify(trace.root)
+    narrow(trace.root, trace.given)
     loops = lower(trace.root)
     fuse_rows(loops)
     statements.verify(loops)
-    module, counters = Module(loops, trace.target, options, jit.share), Counters()
-    llvm = module_text(module, trace, counters, jit.spare_arena)
+    module, counters = Module(loops, trace.target, options, jit.share, trace.given), Counters()
+    llvm = module_text(module, trace, counters, jit.spare_arenas)
     return (
         module,
         counters,
@@ -108,9 +112,11 @@ def _described(trace: Trace) -> str:
         str(ArrayType(x.dtype, shape)) if hasattr(x, "dtype") else type(x).__name__
         for x, shape in zip(trace.examples, trace.shapes, strict=True)
     ]
-    given = symbols_of(trace.shapes)
     return ", ".join(
-        [*inputs, *(f"{each.least} <= {each} <= {each.most}" for each in trace.symbols.all if each in given)]
+        [
+            *inputs,
+            *(f"{each.least} <= {each} <= {each.most}" for each in trace.symbols.all if each in trace.given),
+        ]
     )
 
 

@@ -10,6 +10,7 @@ from graphexec.native.ir.sizes import usual
 from graphexec.native.ir.types import DType
 
 _FMA_LATENCY = 4
+BYTES_IN_A_LANE = 4  # of a dot-product instruction
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def converts_float16(self) -> bool:
+        return self.is_arm or self.has("f16c")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 
@@ -54,8 +62,11 @@ class Tile(NamedTuple):
     width: int
 
 
-def tile_for(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
-    """Return the tile that fits the registers and takes the fewest cycles for each step of depth."""
+def tile_for(rows: int, columns: int, dtype: DType, target: Target, width: int = 0) -> Tile:
+    """Return the tile that fits the registers and takes the fewest cycles for each step of depth.
+
+    A `width` is that of panels which have been made already.
+    """
     lanes, rows = target.lanes(dtype.itemsize), max(usual(rows), 1)
     vectors = max(-(-usual(columns) // lanes), 1)
 
@@ -71,7 +82,7 @@ def tile_for(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
 
     fitting = [
         Tile(height, across * lanes)
-        for across in range(1, min(vectors, 8) + 1)
+        for across in ([width // lanes] if width else range(1, min(vectors, 8) + 1))
         for height in range(1, min(rows, 8) + 1)
         if height * across + (across if height > 1 else 0) < target.registers
     ]

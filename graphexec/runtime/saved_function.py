@@ -77,7 +77,7 @@ def _define(objects: SavedObjects, trace: ConcreteFunction) -> Definition:
     extended = graph.with_nodes([*graph, *added, call])
     return define(
         extended, feeds, fetches, [call.name], lambda results: _filled(trace.results, iter(results))
-    )
+    )._replace(is_model=True)
 
 
 def _filled(nest: Any, results: Iterator[Any]) -> Any:

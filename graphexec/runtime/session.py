@@ -6,7 +6,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import graphexec.kernels  # noqa: F401  (registers them)
 from graphexec.errors import InvalidArgumentError
@@ -45,6 +45,7 @@ class Session:
     fuse: False runs each node as its own coroutine, with no rewrites and no machine code.
     native: None compiles what is hot in the background, True compiles at the first call with each
         shape, and False leaves everything to NumPy.
+    precision: "int8" has machine code multiply by weights in 8 bits, which is faster and less exact.
     threads: the most cores that one step may use; by default, all that the process may. BLAS has one
         setting for the whole process, so this caps it for everybody while one of the session's steps runs.
     allow_files: True, or some folders, where the graph may read and write. By default it reads only
@@ -60,6 +61,7 @@ class Session:
         *,
         fuse: bool = True,
         native: bool | None = None,
+        precision: Literal["float32", "int8"] = "float32",
         threads: int | None = None,
         device: str | None = None,
         allow_files: AllowFiles = False,
@@ -73,7 +75,9 @@ class Session:
             )
         limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else memory_limit
         self.graph = graph
-        options = SessionOptions(fuse, native, threads, device, allow_files, limit, as_names(skip_passes))
+        options = SessionOptions(
+            fuse, native, threads, device, allow_files, limit, as_names(skip_passes), precision
+        )
         self.engine = Engine(graph, options, backend or LocalBackend())
         try:
             if backend is None:

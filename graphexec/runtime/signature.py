@@ -148,7 +148,9 @@ def _define(graph: Graph, name: str, keys: Sequence[str]) -> Definition:
         if missing := [key for key in absent if _nodes(_tensors(spec, [key])) & wanting]:
             raise InvalidArgumentError(f"the signature {name!r} needs {_listing(spec, missing)}")
     names = {str(Output.parse(tensor)): key for key in keys for tensor in _tensors(spec, [key])}
-    return define(graph, feeds, fetches, spec.targets, _packer(spec))._replace(feed_names=names)
+    return define(graph, feeds, fetches, spec.targets, _packer(spec))._replace(
+        feed_names=names, is_model=True
+    )
 
 
 def _tensors(spec: SignatureSpec, keys: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ def symbols(checks=None):
 def each_value(table):
     first, second = table.all
     for values in itertools.product(*(range(each.least, each.most + 1) for each in table.all)):
-        first.example, second.example = values
+        first.found, second.found = values
         yield values
 
 

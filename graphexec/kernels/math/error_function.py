@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphexec.arrays import polynomials
-from graphexec.arrays.primitives import Tensor, is_static
+from graphexec.arrays.primitives import Tensor, is_static, special
 from graphexec.framework.registry import kernel
 from graphexec.kernels.rules import in_float32
 
@@ -49,9 +49,7 @@ def _error_function(name: str, fit: Callable[[Tensor], Tensor]) -> Callable[[Ten
             for start in range(0, x.size, _BLOCK):
                 y[start : start + _BLOCK] = fit(flat[start : start + _BLOCK])
             return y.reshape(x.shape)
-        from scipy import special
-
-        return getattr(special, name)(x)
+        return special(name, x)
 
     return error_function
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphexec.arrays.indexing import largest
 from graphexec.arrays.primitives import Tensor
 from graphexec.errors import InvalidArgumentError
 from graphexec.framework.registry import kernel
-from graphexec.kernels.array.searching import largest
 from graphexec.kernels.math.matmul import mat_mul
 from graphexec.kernels.rules import check_rank, nan_as, scalar
 from graphexec.system.forks import delays_forks

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphexec.arrays.indexing import largest
 from graphexec.arrays.primitives import Tensor, widened
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.dtypes import describe
-from graphexec.kernels.array.searching import largest
 from graphexec.kernels.rules import check_same_shape, normalize_axis, scalar
 from graphexec.kernels.xla.computations import Computation
 from graphexec.kernels.xla.elementwise import total_order

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphexec.arrays.primitives import UntraceableError, extreme, fingerprints
+from graphexec.arrays.primitives import UntraceableError, extreme, fingerprints, special
 from graphexec.native.ir.types import BOOL, FLOAT32, NUMBERS, STRING, DType, is_half
 
 # By the kinds of dtype that they take.
@@ -39,11 +40,7 @@ def check_supported(name: str, operand: DType, result: DType) -> None:
 def on_numpy(name: str) -> Callable[..., Any]:
     if name == "fingerprints":
         return fingerprints
-    if name not in ("erf", "erfc"):
-        return getattr(np, name)  # type: ignore[no-any-return]
-    from scipy import special
-
-    return getattr(special, name)  # type: ignore[no-any-return]
+    return partial(special, name) if name in ("erf", "erfc") else getattr(np, name)
 
 
 def identity(name: str, dtype: DType) -> Any:

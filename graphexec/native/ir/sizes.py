@@ -42,7 +42,7 @@ class SymbolTable:
         self._quotients: dict[Any, Quotient] = {}
         self.quotient_bounds: dict[Quotient, tuple[int, int]] = {}  # until a symbol's range narrows
 
-    def symbol(self, example: int, usual: int, least: int, most: int) -> Size:
+    def symbol(self, example: int | Callable[[], int], usual: int, least: int, most: int) -> Size:
         self.all.append(Symbol(self, len(self.all), example, max(usual, 1), least, most))
         return Size({(self.all[-1],): 1})
 
@@ -57,10 +57,16 @@ class Symbol:
 
     table: SymbolTable = field(repr=False)
     number: int
-    example: int
+    found: int | Callable[[], int]  # its value in the example, or what works that out
     usual: int  # what the code is tuned for
     least: int
     most: int
+
+    @property
+    def example(self) -> int:
+        if callable(self.found):
+            self.found = self.found()
+        return self.found
 
     def __str__(self) -> str:
         return f"n{self.number}"
@@ -79,7 +85,7 @@ class Quotient:
         return f"(({self.top}) // ({self.bottom}))"
 
     def _bounds(self) -> tuple[int, int]:
-        """Strided layers nest quotients, so working these out afresh would take exponential time."""
+        """Quotients may nest, so working these out afresh could take exponential time."""
         if self not in (known := self.table.quotient_bounds):
             corners = [top // max(bottom, 1) for top in bounds(self.top) for bottom in bounds(self.bottom)]
             known[self] = min(corners), max(corners)
@@ -94,6 +100,8 @@ class Quotient:
 def _of_integers(method: Callable[[Size, Number], Any]) -> Callable[[Size, Any], Any]:
     @wraps(method)
     def checked(self: Size, other: Any) -> Any:
+        if type(other) is int or type(other) is Size:
+            return method(self, other)
         if isinstance(other, float | np.floating):
             self.refuse()
         if not isinstance(other, Size | int | np.integer):
@@ -104,10 +112,23 @@ def _of_integers(method: Callable[[Size, Number], Any]) -> Callable[[Size, Any],
 
 
 class Size:
-    __slots__ = ("terms",)
+    __slots__ = ("_key", "_symbols", "terms")
 
     def __init__(self, terms: dict[Term, int]) -> None:
         self.terms = terms
+        self._key: frozenset[tuple[Term, int]] | None = None
+        self._symbols: frozenset[Symbol] | None = None
+
+    @property
+    def key(self) -> frozenset[tuple[Term, int]]:
+        """What is equal for the same polynomial."""
+        self._key = self._key or frozenset(self.terms.items())
+        return self._key
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        self._symbols = self._symbols or frozenset(symbols_of([*self.terms]))
+        return self._symbols
 
     def __repr__(self) -> str:
         products = (
@@ -116,7 +137,7 @@ class Size:
         return " + ".join(map("*".join, products))
 
     def __hash__(self) -> int:
-        return hash(_key(self))
+        return hash(self.key)
 
     @property
     def table(self) -> SymbolTable:
@@ -152,7 +173,7 @@ class Size:
     __le__ = _of_integers(lambda a, b: _is_natural(b - a))
     __gt__ = _of_integers(lambda a, b: _is_natural(a - b - 1))
     __lt__ = _of_integers(lambda a, b: _is_natural(b - a - 1))
-    __eq__ = _of_integers(lambda a, b: _is_zero(a - b))
+    __eq__ = _of_integers(lambda a, b: same(a, b) or _is_zero(a - b))
 
 
 def _terms(x: Number) -> dict[Term, int]:
@@ -160,7 +181,7 @@ def _terms(x: Number) -> dict[Term, int]:
 
 
 def _key(x: Number) -> Any:
-    return frozenset(x.terms.items()) if isinstance(x, Size) else x
+    return x.key if isinstance(x, Size) else x
 
 
 def _sum(terms: Iterable[tuple[Term, int]]) -> Number:
@@ -171,7 +192,9 @@ def _sum(terms: Iterable[tuple[Term, int]]) -> Number:
     return Size(total) if any(total) else total.get((), 0)
 
 
-def _product(a: Number, b: Number) -> Number:
+def _product(a: Size, b: Number) -> Number:
+    if isinstance(b, int):
+        return a if b == 1 else Size({term: times * b for term, times in a.terms.items()}) if b else 0
     return _sum(
         (tuple(sorted(first + second, key=lambda factor: factor.number)), one * other)
         for first, one in _terms(a).items()
@@ -181,6 +204,11 @@ def _product(a: Number, b: Number) -> Number:
 
 def exact_quotient(top: Number, bottom: Number) -> Number | None:
     """Return the polynomial that `bottom` must be multiplied by to make `top`, if there is one."""
+
+    if isinstance(top, int) and isinstance(bottom, int):
+        return None if top % bottom else top // bottom
+    if same(top, bottom):
+        return 1
 
     def leading(x: Number) -> tuple[Term, int]:
         return max(
@@ -210,7 +238,13 @@ def _floor_divide(top: Number, bottom: Number, table: SymbolTable) -> Number:
         (term, times // bottom) for term, times in top.terms.items() if not (term and times % bottom)
     )
     rest = top - whole * bottom
-    return whole + (table.quotient(rest, bottom) if isinstance(rest, Size) else 0)
+    match [(term, times) for term, times in _terms(rest).items() if term]:
+        case []:
+            return whole
+        case [((Quotient(bottom=int()) as inner,), 1)]:  # Strided layers would nest these ever deeper.
+            top = inner.top + rest.terms.get((), 0) * inner.bottom
+            return whole + _floor_divide(top, inner.bottom * bottom, table)
+    return whole + table.quotient(rest, bottom)
 
 
 def _is_natural(x: Number) -> bool:
@@ -286,6 +320,18 @@ def most(x: Number) -> int:
     return bounds(x)[1]
 
 
+def bound_in(x: Number, known: set[Symbol]) -> Number:
+    """Return an upper bound in which only these symbols appear."""
+    if symbols_of(x) <= known:
+        return x
+    total = 0
+    for term, times in x.terms.items():
+        kept = tuple(factor for factor in term if symbols_of(factor) <= known and factor.least >= 0)
+        rest = _sum([(tuple(factor for factor in term if factor not in kept), times)])
+        total = total + _sum([(kept, most(rest))])
+    return total
+
+
 def fits(x: Number, dtype: np.dtype[Any]) -> bool:
     (least, most), info = bounds(x), np.iinfo(dtype)
     return bool(info.min <= least and most <= info.max)
@@ -293,15 +339,19 @@ def fits(x: Number, dtype: np.dtype[Any]) -> bool:
 
 def symbols_of(values: Any) -> set[Symbol]:
     """Return the symbols in a size, or anywhere in lists, tuples and slices of them."""
-    match values:
-        case Symbol():
-            return {values}
-        case Size():
-            return symbols_of([*values.terms])
-        case Quotient():
-            return symbols_of([values.top, values.bottom])
-        case slice():
-            return symbols_of([values.start, values.stop, values.step])
-        case list() | tuple():
-            return set().union(*map(symbols_of, values))
-    return set()
+    found: set[Symbol] = set()
+    pending = [values]
+    for each in pending:
+        if (kind := type(each)) is int:
+            continue
+        if kind is Size:
+            found |= each.symbols
+        elif isinstance(each, (list, tuple)):
+            pending += each
+        elif kind is Symbol:
+            found.add(each)
+        elif kind is Quotient:
+            pending += each.top, each.bottom
+        elif kind is slice:
+            pending += each.start, each.stop, each.step
+    return found

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphexec.arrays.primitives import Shape
-from graphexec.native.ir.sizes import Symbol, exact_quotient, most, symbols_of
+from graphexec.native.ir.sizes import Size, Symbol, exact_quotient, most, same_shape, symbols_of
 from graphexec.native.ir.types import ArrayType, InvalidIRError
 
 
@@ -20,6 +20,7 @@ class Buffer:
     size: int
     kind: str = "temporary"  # or "input", "output", "constant", "counting", or "scratch" for a row of a Rows
     source: Any = None  # an input's or output's position, or a constant's array
+    holds: tuple[Any, ...] = ()  # If its size is only a bound, the sizes that it must really hold.
 
     @property
     def nbytes(self) -> int:
@@ -81,6 +82,8 @@ class View:
 
     def reshaped(self, shape: Shape) -> View:
         """Raises NeedsCopyError where no strides would do."""
+        if same_shape(shape, self.shape) and self.indices is None and 1 not in shape:
+            return self
         runs = [[size, self.strides[axis]] for size, axis in merged_axes(self.shape, [self])]
         if len(runs) < 2:  # It may take any shape, even one that is written with other symbols.
             runs = [[math.prod(shape), runs[0][1] if runs else 0]]
@@ -159,6 +162,11 @@ class Product:
     batch_axes: int
     shape: Shape
     dtype: np.dtype[Any]
+
+    @property
+    def has_panels(self) -> bool:
+        """Say whether b is [*batch, panel, depth, width], and not [*batch, depth, column]."""
+        return len(self.b.shape) == self.batch_axes + 3
 
 
 # An element's formula. Every View in it has the shape of the whole.
@@ -281,6 +289,31 @@ def buffers(statement: Statement) -> list[Buffer]:
     """Return the buffers that a statement itself touches, leaving out those of its blocks."""
     touched = statement.views() if isinstance(statement, Store | Rows) else [statement.condition]
     return list(dict.fromkeys(view.buffer for view in touched if view.buffer is not COUNTING))
+
+
+def structure(store: Store | Rows, parameters: Sequence[Buffer]) -> Hashable:
+    """Return a key that is equal for stores which differ only in the buffers that they are given."""
+    numbers = {id(buffer): at for at, buffer in enumerate(parameters)}
+
+    def of(node: Any) -> Hashable:
+        match node:
+            case int() | str() | np.dtype() | None:
+                return node
+            case tuple():
+                return tuple(map(of, node))
+            case Size():
+                return node.key
+            case np.generic():
+                return node.dtype, node.tobytes()
+            case Buffer(dtype, size, kind):
+                return numbers.setdefault(id(node), len(numbers)), dtype, of(size), kind == "scratch"
+            case Apply() if id(node) in numbers:
+                return numbers[id(node)]
+            case Apply():
+                numbers[id(node)] = len(numbers)
+        return type(node), *map(of, vars(node).values())
+
+    return of(store)
 
 
 def dump(statements: Sequence[Statement]) -> str:

@@ -22,6 +22,8 @@ from graphexec.native.ir.types import BOOL, BYTE, INT64, DType, is_half
 Index: TypeAlias = Any  # an int, a Size or a Reg
 
 SIZES = "%sizes"  # Where a function finds the value of each symbol.
+ADDRESSES = "addresses"
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "no-builtins" "denormal-fp-math"="dynamic,dynamic"'
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -29,9 +31,20 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
-def address(location: int) -> str:
-    """Return a pointer to something that outlives the code, in this process."""
-    return f"inttoptr (i64 {location} to ptr)"
+class Linkage:
+    """What the functions of one module share: declarations, helpers, and a table of addresses.
+
+    The text of a module holds no address of this process, so that another process can load its code. Whoever
+    loads it fills in the table.
+    """
+
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self.addresses: dict[int, int] = {}  # each with its place in the table
+
+    def text(self) -> str:
+        table = f"@{ADDRESSES} = global [{len(self.addresses) + 1} x i64] zeroinitializer"
+        return "\n".join([table, *filter(None, self.declarations.values())])
 
 
 def _arithmetic(
@@ -160,13 +173,13 @@ class Local:
 
 
 class Code:
-    """The body of one function. `declarations` is shared by all those of a module.
+    """The body of one function.
 
     Within a basic block, what has been computed or loaded once is not written again.
     """
 
-    def __init__(self, declarations: dict[str, str]) -> None:
-        self.declarations = declarations
+    def __init__(self, linkage: Linkage) -> None:
+        self.linkage = linkage
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self._numbers = itertools.count()
@@ -200,14 +213,38 @@ class Code:
         self.prologue.append(f"  {name} = alloca {kind}" + f", align {alignment}" * bool(alignment))
         return name
 
+    def address(self, location: int) -> Reg:
+        """Return the address of something in this process that outlives the code."""
+        place = self.linkage.addresses.setdefault(location, len(self.linkage.addresses))
+        return self.compute(f"load i64, ptr getelementptr (i64, ptr @{ADDRESSES}, i64 {place})", INT64)
+
+    def pointer_to(self, location: int) -> str:
+        return self._once(self._known, f"inttoptr {self.address(location)} to ptr")
+
+    def helper(self, name: str, parameters: str, write: Callable[[Code], None]) -> str:
+        """Define a function with no result, unless the module has it already. Returns its name."""
+        if name not in self.linkage.declarations:
+            write(code := Code(self.linkage))
+            code.line("ret void")
+            head = f"define internal void @{name}({parameters}) noinline {ATTRIBUTES}"
+            self.linkage.declarations[name] = f"{head} {code.text()}"
+        return name
+
+    def least(self, a: Index, b: Index) -> Index:
+        return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.index(a).intrinsic("smin", b)
+
+    def prefetch(self, pointer: str) -> None:
+        """Start to bring a line into the second-level cache. Any address will do."""
+        self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1")
+
     def call(self, result: str, function: str | int, *args: str) -> str:
         """Call a function by its name, declaring it, or by its address."""
         if isinstance(function, str):
             types = ", ".join(arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split()[0] for arg in args)
-            self.declarations.setdefault(function, f"declare {result} @{function}({types})")
+            self.linkage.declarations.setdefault(function, f"declare {result} @{function}({types})")
         if not str(function).startswith("llvm."):
             self._loaded = {}
-        callee = f"@{function}" if isinstance(function, str) else address(function)
+        callee = f"@{function}" if isinstance(function, str) else self.pointer_to(function)
         call = f"call {result} {callee}({', '.join(args)})"
         if result != "void":
             return self.name(call)
@@ -312,6 +349,16 @@ class Code:
             self.leave_unless((index := counter.get()) < stop, end)
             yield index
             counter.set(index + step)
+
+    def vectors(self, count: Reg, lanes: int, total: Index = None) -> Iterator[tuple[Index, int]]:
+        """Cover `range(count)` with whole vectors, and then the rest. Yields (start, lanes).
+
+        `total`, if it is an int, leaves the same rest as any `count` that leaves one.
+        """
+        whole = count & -lanes
+        yield from ((start, lanes) for start in self.range(0, whole, lanes))
+        if rest := total % lanes if isinstance(total, int) else 1:
+            yield from ((start, rest) for start in self.range(whole, count, rest))
 
     def runs(self, count: int, length: int) -> Iterator[tuple[Index, int]]:
         """Cover `range(count)` with a loop over whole runs, and then the rest. Yields (start, length)."""

@@ -8,25 +8,20 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from graphexec.arrays.primitives import Shape
-from graphexec.native.ir.sizes import Symbol, most, symbols_of
+from graphexec.native.ir.sizes import Symbol, symbols_of
 from graphexec.native.ir.types import BOOL, BYTE, INT32, INT64, STRING
 from graphexec.native.ir.values import Value
 from graphexec.native.llvm import float_mode, strings
 from graphexec.native.llvm import numpy_abi as abi
-from graphexec.native.llvm.builder import SIZES, Code, Local, Reg, address
-from graphexec.native.llvm.memory import ALIGNMENT, aligned
+from graphexec.native.llvm.arena import SpareArenas
+from graphexec.native.llvm.builder import SIZES, Code, Local, Reg
 from graphexec.native.llvm.module import Module, Status, define
 from graphexec.native.trace.recorder import Trace, is_lasting_handle
-
-_STACK_ARENA_BYTES = 16 << 10
-_KEPT_ARENA_BYTES = 256 << 20
 
 
 class Counters(ctypes.Structure):
@@ -35,24 +30,21 @@ class Counters(ctypes.Structure):
     _fields_ = (("calls", ctypes.c_int64), ("failure", ctypes.c_int64))
 
 
-def module_text(module: Module, trace: Trace, counters: Counters, spare: ctypes.c_int64) -> str:
-    """`spare` is the address of a slot that keeps one arena between calls, for the next call to reuse."""
-    entry = _Entry(module, counters, spare)
+def module_text(module: Module, trace: Trace, counters: Counters, spares: SpareArenas) -> str:
+    entry = _Entry(module, counters, spares)
     pointers = entry.write(trace)
-    declarations = "\n".join(filter(None, module.declarations.values()))
     definition = f"define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {entry.code.text()}"
-    return f"{declarations}\n\n{module.text(pointers)}\n\n{definition}\n"
+    return f"{module.linkage.text()}\n\n{module.text(pointers)}\n\n{definition}\n"
 
 
 class _Entry:
     """Python objects are handled as i64 addresses, which the arithmetic of `Reg` covers."""
 
-    def __init__(self, module: Module, counters: Counters, spare: ctypes.c_int64) -> None:
-        self.module = module
-        self.counters, self.spare = (address(ctypes.addressof(each)) for each in (counters, spare))
-        self.code = Code(module.declarations)
+    def __init__(self, module: Module, counters: Counters, spares: SpareArenas) -> None:
+        self.module, self.spares = module, spares
+        self.code = Code(module.linkage)
+        self.counters = ctypes.addressof(counters)
         self.defined: set[Symbol] = set()
-        self.arena_bytes = module.memory.arena_bytes
 
     def write(self, trace: Trace) -> list[str]:
         """Write the function, and return the names of `@body`'s parameters."""
@@ -70,14 +62,16 @@ class _Entry:
         }
         # Without the GIL, another thread could free an input's string, so the code takes references.
         held = {} if self.module.is_short else _string_counts(trace)
-        spaces = {name: self.reserve(STRING.itemsize * count) for name, count in held.items()}
-        spaces |= {f"%output{at}": self.reserve(_bytes(value)) for at, value in late.items()}
-        with self.arena() as arena:
-            inside = {name: code.element(arena, BYTE, offset) for name, offset in spaces.items()}
+        layout = self.module.memory.layout
+        spaces = {name: layout.reserve(STRING.itemsize * count) for name, count in held.items()}
+        spaces |= {f"%output{at}": layout.reserve(_bytes(value)) for at, value in late.items()}
+        with layout.allocated(code, self.spares, otherwise="release_and_miss") as (arena, offsets):
+            inside = {name: place.pointer(code, arena, offsets) for name, place in spaces.items()}
             for name, count in held.items():
                 self.copy(pointers[name], inside[name], count, STRING)
             pointers |= inside | {
-                "%constants": address(self.module.memory.constants),
+                "%constants": code.pointer_to(self.module.memory.constants),
+                "%offsets": offsets,
                 "%arena": arena,
                 SIZES: SIZES,
             }
@@ -90,7 +84,7 @@ class _Entry:
         self.count(status.get())
         for at, value in outputs.items():
             if not value.shape and at not in late:
-                args = f"ptr {pointers[f'%output{at}']}", f"ptr {_descr(value)}", "ptr null"
+                args = f"ptr {pointers[f'%output{at}']}", f"ptr {self.descr(value)}", "ptr null"
                 self.put(results, at, code.call("ptr", abi.function("PyArray_Scalar"), *args))
         code.line(f"ret ptr {results}")
         self.exits(results)
@@ -104,17 +98,17 @@ class _Entry:
             strings.check_all(code, pointers[name], count, otherwise="miss")
         for at, example in enumerate(trace.examples):
             if is_lasting_handle(example):
-                code.leave_unless(code.load("%args", INT64, at).equals(id(example)), "miss")
+                code.leave_unless(code.load("%args", INT64, at).equals(code.address(id(example))), "miss")
         return pointers
 
     def count(self, status: Reg) -> None:
         """Note how the body ended, and go on only if it is done."""
-        code = self.code
+        code, counters = self.code, self.code.pointer_to(self.counters)
         with code.when(status.differs(Status.DONE)):
             code.leave_unless(status.differs(Status.RAISED), "release_and_raise")
-            code.store(status.convert("zext", INT64), self.counters, 1)
+            code.store(status.convert("zext", INT64), counters, 1)
             code.jump("release_and_miss")
-        code.store(code.load(self.counters, INT64) + 1, self.counters)
+        code.store(code.load(counters, INT64) + 1, counters)
 
     def exits(self, results: str) -> None:
         code = self.code
@@ -123,11 +117,14 @@ class _Entry:
         code.jump("no_memory", "no_memory")
         code.call("void", "PyErr_Clear")
         code.jump("miss", "miss")
-        code.call("void", "Py_IncRef", f"ptr {address(id(None))}")
-        code.line(f"ret ptr {address(id(None))}")
+        code.call("void", "Py_IncRef", f"ptr {code.pointer_to(id(None))}")
+        code.line(f"ret ptr {code.pointer_to(id(None))}")
         code.start("release_and_raise")
         code.call("void", "Py_DecRef", f"ptr {results}")
         code.line("ret ptr null")
+
+    def descr(self, value: Value) -> str:
+        return self.code.pointer_to(id(np.dtype(value.dtype.type)))  # NumPy never frees these.
 
     def exists(self, pointer: str) -> Reg:
         return self.code.assign(f"icmp ne ptr {pointer}, null", BOOL)
@@ -146,10 +143,12 @@ class _Entry:
         code = self.code
         item = self.pointer(given := code.load("%args", INT64, position))
         kind, data = self.field(item, abi.TYPE), Local(given + abi.HEAD)
-        with code.when(kind.differs(id(example.dtype.type)) | (example.ndim > 0 or example.dtype == STRING)):
-            code.leave_unless(kind.equals(id(np.ndarray)), "miss")
+        with code.when(
+            kind.differs(code.address(id(example.dtype.type))) | (example.ndim > 0 or example.dtype == STRING)
+        ):
+            code.leave_unless(kind.equals(code.address(id(np.ndarray))), "miss")
             descr = self.pointer(self.field(item, abi.DESCR))
-            matches = self.field(descr, abi.SCALAR_TYPE).equals(id(example.dtype.type))
+            matches = self.field(descr, abi.SCALAR_TYPE).equals(code.address(id(example.dtype.type)))
             matches &= self.field(descr, abi.BYTE_ORDER, BYTE).differs(ord(">"))
             matches &= (self.field(item, abi.FLAGS, INT32) & abi.CONTIGUOUS_AND_ALIGNED).equals(
                 abi.CONTIGUOUS_AND_ALIGNED
@@ -175,8 +174,8 @@ class _Entry:
         sizes = code.allocate(f"[{len(value.shape)} x i64]")
         for axis, size in enumerate(value.shape):
             code.store(code.index(size), sizes, axis)
-        code.call("void", "Py_IncRef", f"ptr {_descr(value)}")
-        args = f"i32 {len(value.shape)}", f"ptr {sizes}", f"ptr {_descr(value)}", "i32 0"
+        code.call("void", "Py_IncRef", f"ptr {self.descr(value)}")
+        args = f"i32 {len(value.shape)}", f"ptr {sizes}", f"ptr {self.descr(value)}", "i32 0"
         return code.call("ptr", abi.function("PyArray_Empty"), *args)
 
     def copy_out(self, results: str, position: int, value: Value, data: str) -> Reg:
@@ -201,20 +200,6 @@ class _Entry:
         self.code.leave_unless(self.exists(item), "release_and_miss")
         self.code.call("i32", "PyTuple_SetItem", f"ptr {results}", f"i64 {position}", f"ptr {item}")
 
-    def reserve(self, size: int) -> int:
-        """Make room in the arena, beyond what the body needs, and return its offset."""
-        offset, self.arena_bytes = self.arena_bytes, self.arena_bytes + aligned(most(size))
-        return offset
-
-    @contextmanager
-    def arena(self) -> Iterator[str]:
-        if self.arena_bytes <= _STACK_ARENA_BYTES:
-            yield self.code.allocate(f"[{self.arena_bytes} x i8]", ALIGNMENT)
-            return
-        block = self.borrow_arena(self.arena_bytes + 2 * ALIGNMENT)
-        yield self.pointer((block + 2 * ALIGNMENT - 1) & -ALIGNMENT)
-        self.return_arena(block)
-
     def call_body(self, pointers: list[str]) -> Reg:
         code = self.code
         thread = "null" if self.module.is_short else code.call("ptr", "PyEval_SaveThread")
@@ -225,31 +210,7 @@ class _Entry:
         float_mode.restore(self.module.target, mode)
         if not self.module.is_short:
             code.call("void", "PyEval_RestoreThread", f"ptr {thread}")
-            code.declarations["PyObject_CallNoArgs"] = "declare ptr @PyObject_CallNoArgs(ptr)"
         return status
-
-    def borrow_arena(self, size: int) -> Reg:
-        """Return a block of at least this size. Its first word is its capacity."""
-        code = self.code
-        block, capacity = Local(self.swap_spare(code.literal(0))), Local(code.literal(0))
-        with code.when(block.get().differs(0)):
-            capacity.set(code.load(self.pointer(block.get()), INT64))
-        with code.when(capacity.get() < size):
-            code.call("void", "free", f"ptr {self.pointer(block.get())}")
-            block.set(self.number(code.call("ptr", "malloc", f"i64 {size}")))
-            code.leave_unless(block.get().differs(0), "release_and_miss")
-            code.store(code.literal(size), self.pointer(block.get()))
-        return block.get()
-
-    def return_arena(self, block: Reg) -> None:
-        unwanted = Local(block)
-        with self.code.when(self.code.load(self.pointer(block), INT64) <= _KEPT_ARENA_BYTES):
-            unwanted.set(self.swap_spare(block))
-        self.code.call("void", "free", f"ptr {self.pointer(unwanted.get())}")
-
-    def swap_spare(self, block: Reg) -> Reg:
-        """The exchange is atomic, since some builds of Python have no GIL."""
-        return self.code.assign(f"atomicrmw xchg ptr {self.spare}, {block} acq_rel", INT64)
 
 
 def _string_counts(trace: Trace) -> dict[str, int]:
@@ -258,7 +219,3 @@ def _string_counts(trace: Trace) -> dict[str, int]:
 
 def _bytes(value: Value) -> int:
     return math.prod(value.shape) * value.dtype.itemsize
-
-
-def _descr(value: Value) -> str:
-    return address(id(np.dtype(value.dtype.type)))  # NumPy never frees these.

@@ -20,8 +20,9 @@ from graphexec.system.polling import POLL_SECONDS, holding, poll
 
 logger = logging.getLogger(__name__)
 
-# The helper leaks a little with each module, so it is replaced after this many.
-_MODULES_PER_HELPER = 500
+HELPER_SCRIPT = Path(__file__).with_name("helper.py")
+# The helper leaks a little with each module, so it is replaced after this many, or one that is large.
+_MODULES_PER_HELPER, _LARGE_MODULE = 500, 300_000
 _GREETING = b"graphexec-llvm"
 _START_SECONDS, _COMPILE_SECONDS = 60, 1200
 # Set for the helper. If `sys.executable` is the application itself, that copy must not start another.
@@ -80,6 +81,8 @@ class HelperClient:
             except BaseException:
                 self.stop()  # A late answer would be mistaken for the next request's.
                 raise
+            if len(text) > _LARGE_MODULE:
+                self.stop()
         if isinstance(reply, str):
             raise CompileError(reply)
         return reply
@@ -95,7 +98,7 @@ class HelperClient:
         path = os.pathsep.join(filter(os.path.isabs, map(str, sys.path)))
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("helper.py")), _GREETING.decode()],
+                [sys.executable, "-P", str(HELPER_SCRIPT), _GREETING.decode()],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from graphexec.native.llvm import numpy_abi
+from graphexec.native.llvm import code_cache, numpy_abi
+from graphexec.native.llvm.arena import SpareArenas
+from graphexec.native.llvm.builder import ADDRESSES, Linkage
 from graphexec.native.llvm.helper_client import HelperClient
 from graphexec.native.llvm.thread_pool import ThreadPool
 from graphexec.native.target import Target, host
@@ -21,11 +23,11 @@ _NAME = ctypes.create_string_buffer(b"compiled")
 
 
 class Jit:
-    """Owns LLVM's helper process, the thread pool and the spare arena. Each is made at its first use."""
+    """Owns LLVM's helper process, the thread pool and the spare arenas. Each is made at its first use."""
 
     def __init__(self) -> None:
         self.helper = HelperClient()
-        self.spare_arena = ctypes.c_int64()
+        self.spare_arenas = SpareArenas()
         self._pool: ThreadPool | None = None
         self._starting = renewed_after_fork(threading.Lock())
         self._is_checked = False
@@ -42,9 +44,16 @@ class Jit:
         self._is_checked = True
         self.helper.check_available()
 
-    def load(self, text: str, target: Target | None = None) -> Any:
-        """Compile LLVM IR. Return an engine that holds the code, and frees it when collected."""
-        return _load_object(self.helper.compile(text, target or host()))
+    def load(self, text: str, linkage: Linkage, target: Target | None = None) -> Any:
+        """Compile LLVM IR, or find its code on disk. The engine returned frees it when collected."""
+        target = target or host()
+        key = code_cache.key_of(text, target)
+        if (code := code_cache.read(key)) is None:
+            code_cache.write(key, code := self.helper.compile(text, target))
+        engine = _load_object(code)
+        table = ctypes.c_uint64 * len(linkage.addresses)
+        table.from_address(engine.get_global_value_address(ADDRESSES))[:] = list(linkage.addresses)
+        return engine
 
     def share(self) -> int:
         """Return the address of the thread pool's `share`."""

@@ -6,10 +6,11 @@ code counts its estimated cycles, and every few milliseconds takes the GIL to as
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from graphexec.native.ir import statements as st
 from graphexec.native.ir.sizes import Size, Symbol, most
@@ -17,11 +18,11 @@ from graphexec.native.ir.statements import Statement
 from graphexec.native.ir.types import BOOL, INT64
 from graphexec.native.llvm import arithmetic, float_mode
 from graphexec.native.llvm.access import Emitter, Point, Span
-from graphexec.native.llvm.builder import SIZES, Code, Index, Local, Reg, address
+from graphexec.native.llvm.builder import ATTRIBUTES, SIZES, Code, Index, Linkage, Local, Reg
 from graphexec.native.llvm.memory import Memory, on_stack
 from graphexec.native.llvm.nests import Nest
+from graphexec.native.llvm.packing import PackedTiling
 from graphexec.native.llvm.products import Tiling
-from graphexec.native.llvm.thread_pool import CHUNKS_PER_THREAD
 from graphexec.native.lower.rows import one_row
 from graphexec.native.target import Target
 from graphexec.system.polling import poll
@@ -35,18 +36,8 @@ _SLICE = 64_000_000
 # Code that takes less than this keeps the GIL, and runs without a Step around it.
 _SHORT = 200_000
 
-ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "no-builtins" "denormal-fp-math"="dynamic,dynamic"'
-
-_POLL = f"""
-define internal i1 @poll(ptr %thread) noinline cold nounwind {{
-  call void @PyEval_RestoreThread(ptr %thread)
-  %answer = call ptr @PyObject_CallNoArgs(ptr {address(id(poll))})
-  call void @Py_DecRef(ptr %answer)
-  call ptr @PyEval_SaveThread()
-  %goes_on = icmp ne ptr %answer, null
-  ret i1 %goes_on
-}}
-"""
+# LLVM's time grows faster than a function's length, so only this many stores are written in line.
+_MOST_IN_LINE = 200
 
 
 class Status(IntEnum):
@@ -83,19 +74,39 @@ class RowNests:
                 Nest(one_row(store, row), emitter.target).emit(inner)
 
 
+AnyNest: TypeAlias = Nest | Tiling | PackedTiling | RowNests
+
+
+class _Part(NamedTuple):
+    """An outlined store. One that `polls` counts its own cycles, and says whether the code should go on."""
+
+    name: str
+    cost: int
+    polls: bool
+
+
 class Module:
     def __init__(
-        self, statements: Sequence[Statement], target: Target, options: CodeOptions, share: Callable[[], int]
+        self,
+        statements: Sequence[Statement],
+        target: Target,
+        options: CodeOptions,
+        share: Callable[[], int],
+        given: set[Symbol],
     ) -> None:
-        """`share` gives the address of the thread pool's function of that name, starting the pool."""
+        """`share` gives the address of the thread pool's function of that name, starting the pool.
+
+        `given` are the symbols that the inputs' shapes define.
+        """
         self.target, self.options, self.threads, self._pool = target, options, options.threads, share
         self.guards: list[str] = []  # what each checks
-        self.declarations: dict[str, str] = {}
-        self.functions: dict[str, str] = {}  # from text to name
-        self.code = Code(self.declarations)
-        self.memory = Memory(statements, self.code)
-        self.emitter = Emitter(self.code, self.memory.pointers.__getitem__, target)
+        self.linkage = Linkage()
+        self.code = Code(self.linkage)
+        self.memory = Memory(statements, self.code, given)
+        self.emitter = Emitter(self.code, self.memory.pointer, target)
         self.fuel = Local(self.code.literal(_FIRST_POLL))
+        self._parts: dict[Hashable, _Part] = {}
+        self._in_line = 0
         self.is_short = True
         self._total = 0
         self.block(statements)
@@ -106,13 +117,11 @@ class Module:
             self.code.line(f"ret i32 {status}")
 
     def text(self, pointers: Sequence[str]) -> str:
-        """Return all but the declarations. `@body` takes the thread's state, then these pointers."""
+        """Return `@body`, which takes the thread's state, then these pointers."""
         parameters = ", ".join(f"ptr noalias {name}" for name in pointers)
-        body = (
+        return (
             f"define internal i32 @body(ptr %thread, {parameters}) noinline {ATTRIBUTES} {self.code.text()}"
         )
-        functions = [text.replace("@NAME", f"@{name}") for text, name in self.functions.items()]
-        return "\n\n".join([*functions, *[_POLL] * (not self.is_short), body])
 
     def block(self, statements: Sequence[Statement]) -> int:
         """Write statements, and return the cycles that they leave for the caller to count."""
@@ -120,7 +129,7 @@ class Module:
         for statement in statements:
             poll()
             owed += self.statement(statement)
-            if most(owed) > _FIRST_POLL:
+            if owed > _FIRST_POLL:
                 self.spend(owed)
                 owed = 0
         return owed
@@ -161,80 +170,123 @@ class Module:
         self.code.start(labels[0])
         owed = 0
         for block, following in zip(branch.blocks, [*labels[1:], end], strict=True):
-            owed = max(owed, most(self.block(block)))  # A size that a branch measures is unknown outside it.
+            owed = max(owed, self.block(block))
             self.code.jump(end, following)
         return owed
 
-    def spend(self, cycles: Index) -> None:
+    def spend(self, cycles: int) -> None:
+        self._spend(self.code, self.fuel.slot, cycles, f"status{Status.RAISED}")
+
+    def _spend(self, code: Code, fuel: str, cycles: Index, if_raised: str) -> None:
         self.is_short = False
-        self.fuel.set(left := self.fuel.get() - cycles)
-        with self.code.when(left < 0):
-            self.fuel.set(self.code.literal(_BETWEEN_POLLS))
-            goes_on = self.code.assign("call i1 @poll(ptr %thread)", BOOL)
-            self.code.leave_unless(goes_on, f"status{Status.RAISED}")
+        code.store(left := code.load(fuel, INT64) - cycles, fuel)
+        with code.when(left < 0):
+            code.store(code.literal(_BETWEEN_POLLS), fuel)
+            self.linkage.declarations.setdefault("poll", _poll_function(self.linkage))
+            code.leave_unless(code.assign("call i1 @poll(ptr %thread)", BOOL), if_raised)
 
     def store(self, store: st.Store | st.Rows) -> int:
-        nest = _nest(store, self.target)
-        self._total += most(nest.cost)
-        if most(nest.cost) < _OWN_FUNCTION:
-            nest.emit(self.emitter)
-            return nest.cost
         buffers = [buffer for buffer in st.buffers(store) if buffer.kind != "scratch"]
-        is_shared = self.threads > 1 and most(nest.tasks) > 1 and most(nest.cost) > _WORTH_THREADS
-        is_sliced = most(nest.tasks) > 1 and most(nest.cost) > _SLICE * self.threads
-        name = self._outline(nest, buffers, has_span=is_shared or is_sliced)
+        if (part := self._parts.get(key := st.structure(store, buffers))) is None:
+            nest = _nest(store, self.target)
+            if most(nest.cost) < _OWN_FUNCTION and self._in_line < _MOST_IN_LINE:
+                nest.emit(self.emitter)
+                self._in_line, self._total = self._in_line + 1, self._total + most(nest.cost)
+                return most(nest.cost)
+            part = self._parts[key] = self._outline(nest, buffers)
+        self._total += part.cost
         pointers = [f"ptr {self.emitter.pointer(buffer)}" for buffer in buffers] + [f"ptr {SIZES}"]
-        run = partial(self._run, name, pointers, nest.cost if is_shared else 0)
-        if not is_sliced:
-            run(0, nest.tasks)
-            return nest.cost
-        tasks, cost = self.code.index(nest.tasks), self.code.index(nest.cost)
-        slices, least = cost // (_SLICE * self.threads) + 1, CHUNKS_PER_THREAD * self.threads
-        length = (tasks // (slices * least) + 1) * least
-        for start in self.code.range(0, tasks, length):
-            run(start, (start + length).intrinsic("smin", tasks))
-            self.spend(cost // slices)
+        if not part.polls:
+            self.code.call("void", part.name, *pointers)
+            return part.cost
+        goes_on = self.code.call("i1", part.name, *pointers, "ptr %thread", f"ptr {self.fuel.slot}")
+        self.code.leave_unless(Reg(self.code, goes_on, BOOL), f"status{Status.RAISED}")
         return 0
 
-    def _run(self, name: str, pointers: list[str], cost: int, start: Index, stop: Index) -> None:
-        """Run some tasks of an outlined store, on the pool if its cost is worth that."""
-        span = str(self.code.index(start)), str(self.code.index(stop))
-        if isinstance(cost, Size):
-            with self.code.when(is_large := self.code.index(cost) > _WORTH_THREADS):
-                self._share(name, pointers, span)
-            with self.code.when(~is_large):
-                self.code.call("void", name, *pointers, *span)
-        elif cost:
-            self._share(name, pointers, span)
-        else:
-            self.code.call("void", name, *pointers, *span)
-
-    def _outline(self, nest: Nest | Tiling | RowNests, buffers: list[st.Buffer], has_span: bool) -> str:
-        code = Code(self.declarations)
+    def _outline(self, nest: AnyNest, buffers: list[st.Buffer]) -> _Part:
+        name, cost = f"part{len(self._parts)}", most(nest.cost)
         names = {buffer: f"%p{at}" for at, buffer in enumerate(buffers)}
-        span = (Reg(code, "%start", INT64), Reg(code, "%stop", INT64))
-        nest.emit(Emitter(code, names.__getitem__, self.target), span if has_span else None)
-        code.line("ret void")
-        parameters = "".join(f"ptr noalias {name}, " for name in [*names.values(), SIZES])
-        return self._define(f"({parameters}i64 %start, i64 %stop) noinline {ATTRIBUTES} {code.text()}")
+        pointers = [f"ptr {each}" for each in (*names.values(), SIZES)]
+        parameters = ", ".join(each.replace("ptr", "ptr noalias") for each in pointers)
+        is_shared = self.threads > 1 and most(nest.tasks) > 1 and cost > _WORTH_THREADS
 
-    def _share(self, name: str, pointers: list[str], span: tuple[str, str]) -> None:
+        def write(code: Code, span: Span = None) -> None:
+            nest.emit(Emitter(code, names.__getitem__, self.target), span)
+
+        if not is_shared and cost < _SHORT:
+            return _Part(self.code.helper(name, parameters, write), cost, polls=False)
+        tasks = self.code.helper(
+            f"{name}_tasks",
+            f"{parameters}, i64 %start, i64 %stop",
+            lambda code: write(code, _span(code) if most(nest.tasks) > 1 else None),
+        )
+        run = partial(self._run, tasks, pointers, nest.cost if is_shared else 0)
+        if cost < _SHORT:
+            self.code.helper(name, parameters, lambda code: run(code, 0, nest.tasks))
+        else:
+            head = f"define internal i1 @{name}({parameters}, ptr %thread, ptr %fuel) noinline {ATTRIBUTES}"
+            self.linkage.declarations[name] = f"{head} {self._in_slices(nest, run)}"
+        return _Part(name, cost, polls=cost >= _SHORT)
+
+    def _in_slices(self, nest: AnyNest, run: Callable[[Code, Index, Index], None]) -> str:
+        """Return the body of a function that runs a long store, with a poll after each slice."""
+        code = Code(self.linkage)
+        if most(nest.tasks) > 1 and most(nest.cost) > _SLICE * self.threads:
+            tasks, cost = code.index(nest.tasks), code.index(nest.cost)
+            slices = cost // (_SLICE * self.threads) + 1
+            length = (tasks // (slices * self.threads) + 1) * self.threads
+            for start in code.range(0, tasks, length):
+                run(code, start, code.least(start + length, tasks))
+                self._spend(code, "%fuel", cost // slices, "raised")
+        else:
+            run(code, 0, nest.tasks)
+            self._spend(code, "%fuel", nest.cost, "raised")
+        code.line("ret i1 true")
+        code.start("raised")
+        code.line("ret i1 false")
+        return code.text()
+
+    def _run(self, name: str, pointers: list[str], cost: int, code: Code, start: Index, stop: Index) -> None:
+        """Run some tasks of an outlined store, on the pool if its cost is worth that."""
+        span = str(code.index(start)), str(code.index(stop))
+        if isinstance(cost, Size):
+            with code.when(is_large := code.index(cost) > _WORTH_THREADS):
+                self._share(code, name, pointers, span)
+            with code.when(~is_large):
+                code.call("void", name, *pointers, *span)
+        elif cost:
+            self._share(code, name, pointers, span)
+        else:
+            code.call("void", name, *pointers, *span)
+
+    def _share(self, code: Code, name: str, pointers: list[str], span: tuple[str, str]) -> None:
         """Have the pool run a function. It passes one table of pointers, which a shim unpacks."""
-        shim, table = Code(self.declarations), self.code.allocate(f"[{len(pointers)} x ptr]")
-        unpacked = []
-        for at, pointer in enumerate(pointers):
-            self.code.line(f"store {pointer}, ptr {self.code.element(table, INT64, at)}")
-            unpacked.append("ptr " + shim.name(f"load ptr, ptr {shim.element('%table', INT64, at)}"))
-        float_mode.switch(shim, self.target, self.options.flush_denormals)
-        shim.call("void", name, *unpacked, "i64 %start", "i64 %stop")
-        shim.line("ret void")
-        task = self._define(f"(ptr %table, i64 %start, i64 %stop) {ATTRIBUTES} {shim.text()}")
-        self.code.call("void", self._pool(), f"ptr @{task}", f"ptr {table}", *span, f"i64 {self.threads}")
 
-    def _define(self, text: str) -> str:
-        name = self.functions.setdefault(f"define internal void @NAME{text}", f"part{len(self.functions)}")
-        self.declarations[name] = ""  # A definition needs none.
-        return name
+        def write_shim(shim: Code) -> None:
+            places = (shim.element("%table", INT64, at) for at in range(len(pointers)))
+            unpacked = ["ptr " + shim.name(f"load ptr, ptr {place}") for place in places]
+            float_mode.switch(shim, self.target, self.options.flush_denormals)
+            shim.call("void", name, *unpacked, "i64 %start", "i64 %stop")
+
+        table = code.allocate(f"[{len(pointers)} x ptr]")
+        for at, pointer in enumerate(pointers):
+            code.line(f"store {pointer}, ptr {code.element(table, INT64, at)}")
+        task = code.helper(f"{name}_shim", "ptr %table, i64 %start, i64 %stop", write_shim)
+        code.call("void", self._pool(), f"ptr @{task}", f"ptr {table}", *span, f"i64 {self.threads}")
+
+
+def _span(code: Code) -> Span:
+    return Reg(code, "%start", INT64), Reg(code, "%stop", INT64)
+
+
+def _poll_function(linkage: Linkage) -> str:
+    code = Code(linkage)
+    code.call("void", "PyEval_RestoreThread", "ptr %thread")
+    answer = code.call("ptr", "PyObject_CallNoArgs", f"ptr {code.pointer_to(id(poll))}")
+    code.call("void", "Py_DecRef", f"ptr {answer}")
+    code.call("ptr", "PyEval_SaveThread")
+    code.line(f"ret {code.assign(f'icmp ne ptr {answer}, null', BOOL)}")
+    return f"define internal i1 @poll(ptr %thread) noinline cold nounwind {code.text()}"
 
 
 def define(symbol: Symbol, value: Reg, otherwise: str) -> None:
@@ -243,7 +295,9 @@ def define(symbol: Symbol, value: Reg, otherwise: str) -> None:
     value.code.store(value, SIZES, symbol.number)
 
 
-def _nest(store: st.Store | st.Rows, target: Target) -> Nest | Tiling | RowNests:
+def _nest(store: st.Store | st.Rows, target: Target) -> AnyNest:
     if isinstance(store, st.Rows):
         return RowNests(store, target)
-    return Tiling(store, store.total, target) if isinstance(store.total, st.Product) else Nest(store, target)
+    if isinstance(product := store.total, st.Product):
+        return (Tiling if product.has_panels else PackedTiling)(store, product, target)
+    return Nest(store, target)

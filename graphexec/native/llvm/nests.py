@@ -40,6 +40,8 @@ class Nest:
         reads = st.views(repeated)
         self.outer = st.merged_axes(store.target.shape, store.views())
         self.inner = _reduced_loops(self.reduce, reads) if self.reduce else []
+        if self.inner and self.outer and not store.in_order and _gathers(self.outer[-1], reads):
+            self.outer.sort(key=lambda loop: -_gathers(loop, reads))  # Terms far outnumber results.
         self.across = bool(self.inner) and (
             not self.outer or _fit(self.inner[-1], reads) > _fit(self.outer[-1], reads)
         )

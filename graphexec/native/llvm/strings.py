@@ -77,9 +77,8 @@ def equal(a: Reg, b: Reg) -> Reg:
 def check_all(code: Code, items: str, count: int, otherwise: str) -> None:
     """Go to a label unless every one of some Python objects is `bytes`."""
     for index in code.range(0, count):
-        code.leave_unless(
-            code.load(_field(code.load(items, INT64, index), _TYPE), INT64).equals(id(bytes)), otherwise
-        )
+        kind = code.load(_field(code.load(items, INT64, index), _TYPE), INT64)
+        code.leave_unless(kind.equals(code.address(id(bytes))), otherwise)
 
 
 def count_references(code: Code, items: str, count: int, change: str) -> None:

@@ -2,8 +2,9 @@
 
 A job is a function over a range of tasks, cut into chunks. The caller claims chunks from the front and
 workers from the back, so each core tends to keep its own rows from one job to the next. The caller
-waits only for chunks that a worker has claimed: with no workers, as in a forked child, or with the pool
-busy, it does everything itself. A worker spins for about 0.1 ms after its last job, then sleeps.
+waits only for chunks that a worker has claimed: with no workers, as in a forked child, it does everything
+itself. While the pool has another caller's job, it does a chunk and asks again.
+A worker spins for about 0.1 ms after its last job, then sleeps.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.native.ir.types import BOOL, INT64
-from graphexec.native.llvm.builder import Code, Local, Reg, address
+from graphexec.native.llvm.builder import Code, Linkage, Local, Reg
 from graphexec.native.target import host
 from graphexec.system.cgroups import cores
 
@@ -32,11 +33,11 @@ CHUNKS_PER_THREAD = 8
 class ThreadPool:
     """`share` is the address of `void share(function, table, i64 start, i64 stop, i64 threads)`."""
 
-    def __init__(self, load: Callable[[str], Any]) -> None:
+    def __init__(self, load: Callable[[str, Linkage], Any]) -> None:
         self.workers = cores() - 1
         # For each worker, the state also says whether it is asleep, and holds its lock.
         self.state = np.zeros(_WORKERS + 2 * self.workers, np.int64)
-        self.engine = load(self._text())
+        self.engine = load(self._text(linkage := Linkage()), linkage)
         self.share: int = self.engine.get_function_address("share")
         self.start_workers()
 
@@ -51,13 +52,12 @@ class ThreadPool:
                 target=lambda pool, n: work(n), args=(self, number), name="graphexec-pool", daemon=True
             ).start()
 
-    def _text(self) -> str:
-        declarations: dict[str, str] = {}
-        sharing, working = (_Writer(Code(declarations), address(self.state.ctypes.data)) for _ in range(2))
+    def _text(self, linkage: Linkage) -> str:
+        sharing, working = (_Writer(Code(linkage), self.state.ctypes.data) for _ in range(2))
         sharing.write_share(self.workers)
         working.write_work()
         return "\n".join([
-            *declarations.values(),
+            linkage.text(),
             "define void @share(ptr %function, ptr %table, i64 %start, i64 %stop, i64 %threads) nounwind",
             sharing.code.text(),
             f"define void @work(i64 %number) nounwind {working.code.text()}",
@@ -65,8 +65,8 @@ class ThreadPool:
 
 
 class _Writer:
-    def __init__(self, code: Code, state: str) -> None:
-        self.code, self.state = code, state
+    def __init__(self, code: Code, state: int) -> None:
+        self.code, self.state = code, code.pointer_to(state)
 
     def word(self, at: Any) -> str:
         return f"ptr {self.code.element(self.state, INT64, at)}"
@@ -109,8 +109,8 @@ class _Writer:
     def write_share(self, workers: int) -> None:
         code = self.code
         start, stop, threads = (Reg(code, name, INT64) for name in ("%start", "%stop", "%threads"))
+        start = self.work_until_free(start, stop, threads)
         tasks = stop - start
-        code.leave_unless(self.update("xchg", _BUSY, 1).equals(0), "alone")
         chunks = tasks.intrinsic("smin", threads * CHUNKS_PER_THREAD)
         function, table = (
             code.assign(f"ptrtoint ptr {name} to i64", INT64) for name in ("%function", "%table")
@@ -134,9 +134,20 @@ class _Writer:
         self.wait_for(chunks)
         self.set(_BUSY, 0)
         code.line("ret void")
-        code.start("alone")
-        code.line("call void %function(ptr %table, i64 %start, i64 %stop)")
-        code.line("ret void")
+
+    def work_until_free(self, start: Reg, stop: Reg, threads: Reg) -> Reg:
+        """Take the pool, doing chunks alone until that succeeds. Returns the first task that is left."""
+        code, first = self.code, Local(start)
+        length = (stop - start) // (threads * CHUNKS_PER_THREAD) + 1
+        with code.forever() as end:
+            code.leave_unless(self.update("xchg", _BUSY, 1).differs(0), end)
+            last = code.least(first.get() + length, stop)
+            code.line(f"call void %function(ptr %table, {first.get()}, {last})")
+            first.set(last)
+            with code.when(last.equals(stop)):
+                code.line("ret void")
+                code.start(code.label())
+        return first.get()
 
     def wait_for(self, chunks: Reg) -> None:
         code = self.code

@@ -7,7 +7,7 @@ reader, counting through other fused values, in its own block and with no broadc
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from graphexec.native.ir.primitives import Branch, Carried, Concat, Loop, Map, Pad, Put, Result, Take
@@ -25,6 +25,7 @@ class Fusion:
         self.live: set[Value] = set()
         self.fused: set[Value] = set()
         self._sites: dict[Value, tuple[Hashable, int]] = {}
+        self._fusible_args: dict[Value, set[Value]] = {}
         self._loops: dict[Block, Value] = {}
         self._slots: defaultdict[Value, set[int]] = defaultdict(set)
         self._position = {value: at for at, value in enumerate(root.walk())}
@@ -113,8 +114,12 @@ class Fusion:
         if reader.primitive.is_view:
             repeats = usual(math.prod(reader.shape)) > usual(math.prod(value.shape))
             return (None, 0) if repeats else self._sites.get(reader, (None, 0))
-        wanted = reader.args[reader.primitive.fuses]
-        return (reader if wanted.count(value) == reader.args.count(value) == 1 else None), 0
+        if reader not in self._fusible_args:
+            counts = Counter(reader.args)
+            self._fusible_args[reader] = {
+                arg for arg in reader.args[reader.primitive.fuses] if counts[arg] == 1
+            }
+        return (reader if value in self._fusible_args[reader] else None), 0
 
     def _must_run_now(self, value: Value) -> bool:
         """A Take from an array that a Put updates is not fused, so that the Put can write in place."""

@@ -18,6 +18,7 @@ from graphexec.native.ir.statements import Buffer, NeedsCopyError, Statement, St
 from graphexec.native.llvm.builder import Index
 
 _MIN_ROW, _MAX_SCRATCH_BYTES = 32, 64 << 10
+_MANY_ROWS, _LONG_ROW = 16, 1 << 18
 
 
 def fuse_rows(statements: list[Statement]) -> None:
@@ -60,6 +61,7 @@ def _joined(statement: Statement, group: list[Store], count: int) -> Store | Non
         or isinstance(statement.total, st.Product)
         or statement.in_order
         or len(group) > 32
+        or _is_long_and_narrow(statement, count)
     ):
         return None
     sizes = list(itertools.accumulate(statement.target.shape, operator.mul))
@@ -73,6 +75,14 @@ def _joined(statement: Statement, group: list[Store], count: int) -> Store | Non
     written = {each.target.buffer for each in (*group, store)}
     touched = [view for each in (*group, store) for view in each.views() if view.buffer in written]
     return store if all(_keeps_to_its_row(view, count) for view in touched) else None
+
+
+def _is_long_and_narrow(store: Store, count: int) -> bool:
+    """A few long rows would not stay in the cache, and would leave threads idle."""
+    reduced = store.total.reduced if isinstance(store.total, st.Reduce) else ()
+    return usual(count) < _MANY_ROWS and usual(math.prod(store.target.shape + reduced)) > _LONG_ROW * usual(
+        count
+    )
 
 
 def _keeps_to_its_row(view: View, count: int) -> bool:

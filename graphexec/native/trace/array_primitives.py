@@ -19,7 +19,7 @@ from graphexec.native.ir.types import INT64, ArrayType
 from graphexec.native.llvm.strings import hash_function
 from graphexec.native.trace import control_flow
 from graphexec.native.trace.dense import conv
-from graphexec.native.trace.searching import first_equal, repeated
+from graphexec.native.trace.searching import first_equal, largest, repeated
 from graphexec.native.trace.tracer import (
     Tracer,
     as_number,
@@ -127,6 +127,7 @@ def sum_of_products(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
 ON_TRACERS: dict[Any, Callable[..., Any]] = {
     cell.read: lambda source: current_trace().read(source),
     indexing.first_equal: first_equal,
+    indexing.largest: largest,
     indexing.repeated: repeated,
     indexing.scattered: scattered,
     indexing.with_block: with_block,
@@ -140,6 +141,7 @@ ON_TRACERS: dict[Any, Callable[..., Any]] = {
     primitives.part: part,
     primitives.require: lambda condition, *_, **__: current_trace().guard(condition, "a check"),
     primitives.room: lambda needed: current_trace().room(needed),
+    primitives.special: lambda name, x: elementwise(name, [x], x.dtype),
     primitives.static: lambda x: current_trace().static(x),
     primitives.sum_of_products: sum_of_products,
     primitives.take: take,

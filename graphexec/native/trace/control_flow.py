@@ -45,6 +45,15 @@ class _LoopTracer:
         self.varying: list[_Axis] = []
 
     def run(self, state: State) -> State:
+        # An outer loop traces this one again. Starting afresh would double the work at each level.
+        name = getattr(self.body, "__self__", None), getattr(self.body, "__code__", None), self.trace.locate()
+        known = self.trace.changing_slots.get((name, len(state)), ())
+        self.changed = {slot: state[slot] for slot in known if is_array(state[slot])}
+        results = self._until_fixed(state)
+        self.trace.changing_slots[name, len(state)] = set(self.changed)
+        return results
+
+    def _until_fixed(self, state: State) -> State:
         while True:
             was_fixed = not self.varying
             try:
@@ -55,20 +64,30 @@ class _LoopTracer:
                 if self.trace.expect(self.condition(*state)):
                     raise
                 return state
-            if was_fixed and self.varying:
-                # A state that changes size often starts empty, unlike in later turns. So peel one turn.
+            if was_fixed and self._starts_small(state):
+                # A state that changes size often starts empty or with one row, and then its first turn
+                # takes other paths than later ones. So peel that turn.
                 if not self.trace.expect(self.condition(*state)):
                     return state
                 state = self.body(*state)
 
+    def _starts_small(self, state: State) -> bool:
+        first = self._first(state)
+        return any(example(first[slot][at].shape[axis]) < 2 for slot, at, axis in self.varying)
+
+    def _first(self, state: State) -> Leaves:
+        return {slot: _flatten(state[slot], [self.changed[slot]]) for slot in sorted(self.changed)}
+
     def _attempt(self, state: State) -> State | None:
         trace = self.trace
-        first = {slot: _flatten(state[slot], [self.changed[slot]]) for slot in sorted(self.changed)}
+        first = self._first(state)
         test, block = (Block(trace.block, repeats=True) for _ in range(2))
         made = len(trace.symbols.all)
         starts = self._with_sizes(first)
         with trace.inside(test):
-            parameters = self._received(first, lambda at, shape: trace.carried(block, starts[at], shape))
+            parameters = self._received(
+                first, lambda at, shape: trace.carried(block, starts[at], shape), trace.measure
+            )
             carried = _replaced(state, parameters)
             with trace.inside(block):
                 after = self.body(*carried)
@@ -79,7 +98,9 @@ class _LoopTracer:
             test.results = [trace.traced(self.condition(*carried)).value]
         whole = trace.record_flow(Loop(test, block), starts, has_symbols=len(trace.symbols.all) > made)
         results = self._received(
-            first, lambda at, shape: trace.record(Result(at, ArrayType(starts[at].dtype, shape)), whole)
+            first,
+            lambda at, shape: trace.record(Result(at, ArrayType(starts[at].dtype, shape)), whole),
+            trace.measure_lazily,
         )
         return _replaced(state, results)
 
@@ -88,9 +109,11 @@ class _LoopTracer:
         sizes = (tensor_of(leaves[slot][at].shape[axis], INT64) for slot, at, axis in self.varying)
         return [*sizes, *chain(*leaves.values())]
 
-    def _received(self, like: Leaves, receive: Callable[[int, Shape], Tensor]) -> Leaves:
+    def _received(
+        self, like: Leaves, receive: Callable[[int, Shape], Tensor], measure: Callable[[Tensor], Any]
+    ) -> Leaves:
         """Undo `_with_sizes`, given what makes the tensor at a position."""
-        sizes = {axis: self.trace.measure(receive(at, ())) for at, axis in enumerate(self.varying)}
+        sizes = {axis: measure(receive(at, ())) for at, axis in enumerate(self.varying)}
         received: Leaves = {slot: [] for slot in like}
         places = [(slot, at) for slot, tensors in like.items() for at in range(len(tensors))]
         for position, (slot, at) in enumerate(places, len(sizes)):

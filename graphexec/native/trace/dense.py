@@ -1,7 +1,8 @@
 """Matrix products and convolutions, which both become the primitive `Product`.
 
 Its rows and its depth may each span several axes, so a convolution is a product of the image's windows,
-with nothing copied. Packing b into panels is ordinary array code: on weights it runs once, right here.
+with nothing copied. Packing b into panels is ordinary array code: on small weights it runs once, right here.
+Large weights stay where they lie, so that there is one copy of them.
 """
 
 from __future__ import annotations
@@ -13,18 +14,21 @@ from functools import reduce
 import numpy as np
 
 from graphexec.arrays import primitives
-from graphexec.arrays.primitives import Padding, Shape, Tensor, UntraceableError, is_static
+from graphexec.arrays.primitives import Padding, Shape, Tensor, UntraceableError, is_one, is_static
 from graphexec.limits import check_size
-from graphexec.native.ir.primitives import Carried, Concat, Constant, Copy, Product, Reindex, Reshape, Take
+from graphexec.native.ir.primitives import Carried, Concat, Constant, Product, Reindex, Reshape, Take
 from graphexec.native.ir.sizes import most, same, usual
+from graphexec.native.ir.types import FLOAT32
 from graphexec.native.ir.values import Value
 from graphexec.native.target import tile_for
 from graphexec.native.trace import winograd
+from graphexec.native.trace.compact import half_panels, int8_product, panels_of, suits_int8
 from graphexec.native.trace.tracer import FUNCTIONS, Tracer, broadcast_to, current_trace, record
 
 # With fewer rows than this, copying b into panels costs more than it saves.
 _WORTH_PACKING = 16
 _HOISTED_BYTES = 16 << 20
+_LARGE_BYTES = 1 << 20
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -32,6 +36,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise UntraceableError("machine code multiplies only matrices of one type")
     if b.ndim == 2:
         return _ahead_of_loop(a, b) if _gains_from_hoisting(a, b) else product(a, b, 0, 1)
+    if a.ndim >= b.ndim and all(map(is_one, b.shape[:-2])):
+        return matmul(a, b.reshape(b.shape[-2:]))
     batch = primitives.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a = broadcast_to(a, batch + a.shape[-2:])
     return product(a, b.reshape((1,) * (a.ndim - b.ndim) + b.shape), len(batch), 1)
@@ -84,11 +90,11 @@ def conv(
 ) -> Tensor:
     if (wide := primitives.widened(x)) is not x:
         return primitives.conv(wide, primitives.widened(weights), strides, dilations, padding).astype(x.dtype)
-    if winograd.suits(x, weights, strides, dilations):
+    matrix = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])
+    if not suits_int8(matrix) and winograd.suits(x, weights, strides, dilations):
         return winograd.conv(x, weights, padding, lambda a, b: product(a, b, 1, 1))
     padded = primitives.pad(x, [(0, 0), *padding, (0, 0)])
     patches = primitives.windows(padded, weights.shape[:-2], strides, dilations)
-    matrix = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])
     return product(patches, matrix, 0, weights.ndim - 1)
 
 
@@ -98,16 +104,63 @@ def product(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int) -> Tensor:
     check_size(shape := (*batch, *rows, b.shape[-1]), a.dtype)
     if same(a.size * b.size, 0):
         return primitives.zeros(shape, a.dtype)
-    few_rows = usual(math.prod(rows)) < _WORTH_PACKING
-    if _is_narrow(b, depth) or a.dtype.kind != "f" or (few_rows and _is_transposed(b)):
-        columns = b.swapaxes(-1, -2).reshape(*b.shape[:-2], *[1] * len(rows), b.shape[-1], *depth)
-        axes = range(len(shape), len(shape) + depth_axes)
-        return primitives.sum_of_products(np.expand_dims(a, -depth_axes - 1), columns, axes)
-    panels = _panels(b, tile_for(math.prod(rows), b.shape[-1], a.dtype, current_trace().target).width)
-    if not (is_static(b) or few_rows):
-        panels = record(Copy(), panels)
-    panels = broadcast_to(panels, batch + panels.shape[-3:])
-    return record(Product(batch_axes, depth_axes, b.shape[-1]), a, panels)
+    if suits_int8(b) and (quantized := int8_product(a, b, depth_axes)) is not None:
+        return quantized
+    if _is_narrow(b, depth) or a.dtype.kind != "f" or (laid_out := _laid_out(b, math.prod(rows))) is None:
+        return _dot_products(a, b, batch_axes, depth_axes, rereads_a=_is_large(b))
+    primitive = Product(batch_axes, depth_axes, b.shape[-1])
+    return record(primitive, a, broadcast_to(laid_out, batch + laid_out.shape[batch_axes:]))
+
+
+def _laid_out(b: Tensor, rows: int) -> Tensor | None:
+    """Return b as a product of this many rows should read it, or None if dot products would be faster."""
+    trace = current_trace()
+    width = tile_for(rows, b.shape[-1], b.dtype, trace.target).width
+    if usual(rows) >= _WORTH_PACKING:
+        return panels_of(b, width) if is_static(b) and not _is_large(b) else in_place(b)
+    if not _is_large(b):
+        return None if _is_transposed(b) and not is_static(b) else panels_of(b, width)
+    is_reread = is_static(b) and (b.dtype, b.ndim) == (FLOAT32, 2) and trace.has_loop_open
+    if is_reread and (half := trace.derived(half_panels, b, width)) is not None:
+        return half
+    if _is_transposed(b):
+        return None
+    return panels_of(in_place(b), width) if (width := _width_in_place(rows, b)) else in_place(b)
+
+
+def _is_large(b: Tensor) -> bool:
+    return bool(usual(math.prod(b.shape[-2:])) * b.dtype.itemsize >= _LARGE_BYTES)
+
+
+def _dot_products(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int, rereads_a: bool) -> Tensor:
+    """Vectorise along the depth. With `rereads_a`, the columns are the outer loop, so b is read only once."""
+    rows, depth = a.ndim - batch_axes - depth_axes, a.shape[-depth_axes:]
+    at = batch_axes + (0 if rereads_a else rows)
+    columns = (in_place(b) if rereads_a else b).swapaxes(-1, -2)
+    outer = [*b.shape[:-2], *[1] * rows]
+    outer.insert(at, b.shape[-1])
+    axes = range(len(outer), len(outer) + depth_axes)
+    return np.moveaxis(
+        primitives.sum_of_products(np.expand_dims(a, at), columns.reshape(*outer, *depth), axes), at, -1
+    )
+
+
+def _width_in_place(rows: int, b: Tensor) -> int:
+    """Where one tile covers the rows, packing would not pay. Return a width whose panels are views of b."""
+    target, columns = current_trace().target, b.shape[-1]
+    if not isinstance(columns, int):
+        return 0
+    widths = range(8 * (lanes := target.lanes(b.dtype.itemsize)), lanes, -lanes)
+    fitting = (width for width in widths if (max(usual(rows), 1) + 1) * (width // lanes) < target.registers)
+    return next((width for width in fitting if columns % width == 0), 0) if usual(rows) <= 6 else 0
+
+
+def in_place(b: Tensor) -> Tensor:
+    """Return weights as a tracer, so that what is done to them next makes views and no copy."""
+    if isinstance(b, Tracer):
+        return b
+    order = np.argsort([-stride for stride in b.strides], kind="stable")
+    return current_trace().traced(b.transpose(order)).transpose(np.argsort(order).tolist())
 
 
 def _is_narrow(b: Tensor, depth: Shape) -> bool:
@@ -119,17 +172,13 @@ def _is_narrow(b: Tensor, depth: Shape) -> bool:
 
 
 def _is_transposed(b: Tensor) -> bool:
+    if is_static(b):
+        return bool(b.strides[-2] == b.itemsize != b.strides[-1])
     return (
         isinstance(b, Tracer)
         and isinstance(b.value.primitive, Reindex)
         and b.value.primitive.axes[-2] == (len(b.value.args[0].shape) - 1, 1)
     )
-
-
-def _panels(b: Tensor, width: int) -> Tensor:
-    count = -(-b.shape[-1] // width)
-    padded = primitives.pad(b, [(0, 0)] * (b.ndim - 1) + [(0, count * width - b.shape[-1])])
-    return padded.reshape(*b.shape[:-1], count, width).swapaxes(-2, -3)
 
 
 FUNCTIONS[np.matmul] = matmul

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphexec.arrays import primitives
 from graphexec.arrays.primitives import UntraceableError
-from graphexec.native.ir.primitives import Carried, Constant, Guard, Map, Sizes
+from graphexec.native.ir.primitives import Carried, Constant, Guard, Map, Reduce, Sizes
 from graphexec.native.ir.sizes import SIZES_DIVERGE, Number, Size, Symbol, example, fits
 from graphexec.native.ir.values import Block, Value
 from graphexec.system.polling import poll
@@ -51,6 +51,12 @@ def folded(value: Value) -> Any:
         is_inverted = isinstance(value.primitive, Map) and value.primitive.function == "invert"
         return None if is_inverted else result.astype(bool)  # Python's ~True is -2.
     return result if all(fits(each, value.dtype) for each in result.flat) else None
+
+
+def _factors(value: Value) -> tuple[Value, ...]:
+    """Return the operands of a sum of products, since the products themselves may be far too many to hold."""
+    is_sum = isinstance(value.primitive, Reduce) and value.primitive.function == "add"
+    return value.args[0].args if is_sum and value.args[0].primitive == Map("multiply", value.dtype) else ()
 
 
 class _Symbolic:
@@ -96,7 +102,7 @@ class Examples:
         return example(size)
 
     def bind(self, symbol: Symbol, size: int) -> None:
-        symbol.example = size
+        symbol.found = size
         if size > max(symbol.most, self.limits.slack // 2):
             self.limits.largest_overflow = max(self.limits.largest_overflow, size)
         elif not symbol.least <= size <= symbol.most:
@@ -125,7 +131,11 @@ class Examples:
             if self._holder(value := pending[-1]):
                 pending.pop()
                 continue
-            args = [value.primitive.first] if isinstance(value.primitive, Carried) else value.args
+            args = (
+                [value.primitive.first]
+                if isinstance(value.primitive, Carried)
+                else _factors(value) or value.args
+            )
             if missing := [arg for arg in args if not self._holder(arg)]:
                 pending += missing
             else:
@@ -137,6 +147,8 @@ class Examples:
         return (self._holder(value) or {})[value]
 
     def _compute(self, value: Value, args: list[Any]) -> Any:
+        if _factors(value):
+            return primitives.sum_of_products(args[0], args[1], range(len(value.shape), args[0].ndim))
         if value.primitive.blocks and self is self._root:
             self._prepare_to_run(value)
         result = value.primitive.evaluate(self, *args)

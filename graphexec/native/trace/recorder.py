@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -33,11 +33,13 @@ from graphexec.native.trace.examples import MAX_STATIC_SIZE
 from graphexec.native.trace.tracer import Opaque, Tracer, apply_ufunc, is_array
 from graphexec.system.polling import poll
 
+T = TypeVar("T")
+
 # These are traced even where their arguments are all known.
 _ALWAYS_TRACED = (primitives.loop, read, primitives.room, primitives.static)
 _FROM_DATA = "the shape of its result depends on data"
 _LARGEST_MEASURE = 1 << 31
-# Memory is planned for the largest sizes. Beyond these, that would waste too much.
+# Memory is planned for the largest sizes that data may give. Beyond these, that would waste too much.
 _SPARE_BYTES, _SPARE_FACTOR = 16 << 20, 64
 
 
@@ -47,6 +49,7 @@ class AxisRange(NamedTuple):
     axes: Sequence[tuple[int, int]]
     least: int
     most: int
+    usual: int = 0  # what to tune for, if not the middle
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,14 @@ class ShapePolicy:
 
     A size that depends on data is bounded by twice the example's, or by `slack` if that is more. `guessed`
     numbers the calls of `static` that are specialized instead: a guard checks that they equal the example's.
+    With `has_ample_slack`, loops are not run on the example to see how far their sizes grow.
     """
 
     ranges: Sequence[AxisRange] = ()
     slack: int = 32
     guessed: Container[int] = field(default_factory=frozenset)
     may_read_data: bool = True
+    has_ample_slack: bool = False
 
 
 def is_lasting_handle(x: Any) -> bool:
@@ -80,11 +85,14 @@ class Trace:
         policy: ShapePolicy,
         on_change: Callable[[], None] | None = None,
         locate: Callable[[], str] = lambda: "the function",
+        precision: str = "float32",
     ) -> None:
-        self.target, self.policy, self.on_change, self._locate = target, policy, on_change, locate
+        self.precision = precision
+        self.target, self.policy, self.on_change, self.locate = target, policy, on_change, locate
         self.root = self.block = Block()
         self.examples: list[Any] = []
         self.shapes: list[Shape] = []  # of the inputs
+        self.given: set[Symbol] = set()  # the symbols in those
         self.cells: dict[Cell, Any] = {}  # the volatile ones, which are the last inputs
         self.arrays: dict[int, Any] = {}  # by position, the examples of the inputs that the code reads
         self.symbols = sizes.SymbolTable(self._assume)
@@ -95,10 +103,12 @@ class Trace:
         self._calls = itertools.count()
         self._values = examples.Examples(policy.slack)
         self._constants: dict[Any, Value] = {}
+        self._derived: dict[Hashable, tuple[Any, Any]] = {}
         self._measures: dict[tuple[Value, Block], Size] = {}
         self._homes: dict[Symbol, Block] = {}  # of those that are measured inside a loop or a branch
         self._open: list[Block] = []  # the loops and branches that are being recorded
         self._axes: dict[tuple[int, int], Size] = {}
+        self.changing_slots: dict[Hashable, set[int]] = {}  # of each loop, as its last tracing found them
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -113,6 +123,7 @@ class Trace:
         self.examples.append(example)
         given = example.shape if isinstance(example, np.ndarray) else ()
         self.shapes.append(tuple(self._input_size((position, axis), size) for axis, size in enumerate(given)))
+        self.given |= symbols_of(self.shapes[-1])
         if not is_array(example):
             return example if is_lasting_handle(example) else Opaque(position)
         self.arrays[position] = example
@@ -121,10 +132,10 @@ class Trace:
         return Tracer(Value(Input(position, ArrayType(example.dtype, shape), example), (), self.root))
 
     def _input_size(self, axis: tuple[int, int], size: int) -> Number:
-        for axes, least, most in self.policy.ranges:
+        for axes, least, most, usual in self.policy.ranges:
             if axis in axes and axis not in self._axes:
                 self._axes |= dict.fromkeys(
-                    axes, self.symbols.symbol(size, max(size, most // 2), least, most)
+                    axes, self.symbols.symbol(size, usual or max(size, most // 2), least, most)
                 )
         return self._axes.get(axis, size)
 
@@ -133,15 +144,25 @@ class Trace:
         """The largest size that a loop reached in the example, of those that outgrew their range."""
         return self._values.limits.largest_overflow
 
+    @property
+    def has_loop_open(self) -> bool:
+        return any(block.repeats for block in self._open)
+
     def traced(self, x: Tensor) -> Tracer:
         if isinstance(x, Tracer):
             return x
-        if id(x) not in self._constants and not is_array(x):
-            raise UntraceableError(f"machine code cannot hold {getattr(x, 'dtype', type(x).__name__)}")
-        key = (x.dtype, x.shape, x.tobytes()) if x.size <= MAX_STATIC_SIZE else id(x)
+        key = _identity(x) if isinstance(x, np.ndarray | np.generic) else None
         if key not in self._constants:
+            if not is_array(x):
+                raise UntraceableError(f"machine code cannot hold {getattr(x, 'dtype', type(x).__name__)}")
             self._constants[key] = Value(Constant(np.asarray(x)), (), self.root)
         return Tracer(self._constants[key])
+
+    def derived(self, derive: Callable[..., T], weights: Any, *args: Hashable) -> T:
+        """Call a function of some weights just once, though a loop's body is traced several times."""
+        if (key := (derive, _identity(weights), args)) not in self._derived:
+            self._derived[key] = derive(weights, *args), weights  # While they live, the key is theirs.
+        return cast(T, self._derived[key][0])
 
     def record(self, primitive: Primitive, *args: Tensor) -> Tensor:
         poll()
@@ -152,7 +173,7 @@ class Trace:
             if (known := examples.folded(value)) is not None:
                 return self._of_sizes(known, value.dtype)
             if not (isinstance(primitive, Reindex) and all(step for _, step in primitive.axes)):  # a slice
-                _check_spare(value.shape, value.dtype, [each.shape for each in value.args])
+                _check_spare(value.shape, value.dtype, [each.shape for each in value.args], self.given)
         sizes = [value.shape, *vars(primitive).values()]
         home = self._outermost(value.args, sizes) if primitive.is_hoistable else self.block
         return Tracer(self._keep(home, primitive, *value.args))
@@ -223,6 +244,21 @@ class Trace:
             return self.static(count)
         return self._measure(count, next(self._calls), limit)
 
+    def measure_lazily(self, count: Tensor, limit: Number | None = None) -> Number:
+        """As `measure`, for the result of much work. With ample slack, its example is found on demand."""
+        if not (
+            self.policy.has_ample_slack and isinstance(count, Tracer) and count.value.block is self.block
+        ):
+            return self.measure(count, limit)
+        most = self.policy.slack if limit is None else sizes.most(limit)
+        usual = most // 2 if limit is None else sizes.usual(limit)
+        size = self.symbols.symbol(lambda: int(self._example(count)), usual, 0, most)
+        self._keep(self.block, Measure(self.symbols.all[-1], f"a size in {self.locate()}"), count.value)
+        self.reads_data = True
+        if self.block is not self.root:
+            self._homes[self.symbols.all[-1]] = self.block
+        return size
+
     def _measure(self, x: Tracer, call: int, limit: Number | None) -> Number:
         example, is_outside = int(self._example(x)), x.value.block is self.root
         if (is_outside and call in self.policy.guessed) or not 0 <= example < _LARGEST_MEASURE:
@@ -234,7 +270,7 @@ class Trace:
             usual = max(example, most // 2) if home.repeats else example
             self._measures[x.value, home] = self.symbols.symbol(example, usual, 0, most)
             symbol = self.symbols.all[-1]
-            self._keep(home, Measure(symbol, f"a size in {self._locate()}"), x.value)
+            self._keep(home, Measure(symbol, f"a size in {self.locate()}"), x.value)
             if is_outside:
                 self.measured[symbol] = call
             else:
@@ -265,7 +301,7 @@ class Trace:
         return self._values.of(x.value)
 
     def _assume(self, size: Size) -> None:
-        self._keep(self._outermost((), [size]), Assume(size, f"{size} >= 0 in {self._locate()}"))
+        self._keep(self._outermost((), [size]), Assume(size, f"{size} >= 0 in {self.locate()}"))
 
     def room(self, needed: Number) -> Number:
         if not self.policy.may_read_data:
@@ -276,7 +312,7 @@ class Trace:
         return (sizes.most(needed) if is_local else needed) + self.policy.slack
 
     def guard(self, condition: Tensor, what: str) -> None:
-        self.record(Guard(f"{what} in {self._locate()}"), self.traced(condition).all())
+        self.record(Guard(f"{what} in {self.locate()}"), self.traced(condition).all())
 
     def read(self, cell: Cell) -> Tensor:
         if not (cell.volatile and is_numeric(value := cell.value)):
@@ -306,9 +342,14 @@ class Trace:
 
     def record_flow(self, flow: Primitive, args: Sequence[Tensor], has_symbols: bool) -> Tensor:
         whole = self.record(flow, *args)
-        if has_symbols and self.block is self.root:
+        if has_symbols and self.block is self.root and not self.policy.has_ample_slack:
             self._values.of(whole.value)  # Sizes were bounded from the first turn, so check every turn.
         return whole
+
+
+def _identity(x: Any) -> Hashable:
+    """Return a key for a constant: its elements if it is small, and otherwise where they lie."""
+    return x.dtype, x.shape, x.tobytes() if x.size <= MAX_STATIC_SIZE else (x.ctypes.data, x.strides)
 
 
 def _is_identical(x: Tracer, example: Any) -> Tensor:
@@ -318,8 +359,13 @@ def _is_identical(x: Tracer, example: Any) -> Tensor:
     return ((x == example) & (1 / x == 1 / example)) | ((x != x) & (example != example))
 
 
-def _check_spare(shape: Shape, dtype: np.dtype[Any], sources: Sequence[Shape]) -> None:
-    """Refuse a result whose upper bound on memory is far above its usual size, and above its sources'."""
-    size, allowed = math.prod(shape), [sizes.most(math.prod(each)) for each in sources]
-    if sizes.most(size) > max(_SPARE_BYTES // dtype.itemsize, _SPARE_FACTOR * sizes.usual(size), *allowed):
-        raise NeedsNumberError(symbols_of(size))
+def _check_spare(shape: Shape, dtype: np.dtype[Any], sources: Sequence[Shape], given: set[Symbol]) -> None:
+    """Refuse a result whose memory would be far above its usual size, and above its sources'.
+
+    Memory follows the `given` sizes, which are the inputs'. It is planned for the top of any other's range.
+    """
+    if symbols_of(shape) <= given:
+        return
+    planned, *allowed = (sizes.usual(sizes.bound_in(math.prod(each), given)) for each in (shape, *sources))
+    if planned > max(_SPARE_BYTES // dtype.itemsize, _SPARE_FACTOR * sizes.usual(math.prod(shape)), *allowed):
+        raise NeedsNumberError(symbols_of(shape))

@@ -1,6 +1,6 @@
 """Finding, counting and ordering on tracers, from running sums and scattered writes.
 
-Ordering compares every pair of elements. That beats a call of NumPy on short rows, and declines long ones.
+Short rows are ordered by comparing every pair of elements, which vectorises. Long ones are merged.
 """
 
 from __future__ import annotations
@@ -11,13 +11,26 @@ from typing import Any
 import numpy as np
 
 from graphexec.arrays.indexing import bisected, scattered
-from graphexec.arrays.primitives import Tensor, UntraceableError, arange, full, require, take, zeros
-from graphexec.native.ir.sizes import Number, most, same
+from graphexec.arrays.primitives import (
+    State,
+    Tensor,
+    UntraceableError,
+    arange,
+    extreme,
+    full,
+    loop,
+    pad,
+    require,
+    take,
+    zeros,
+)
+from graphexec.native.ir.sizes import most, same, usual
 from graphexec.native.ir.types import INT64
 from graphexec.native.trace.numpy_functions import positions, row_starts
 from graphexec.native.trace.tracer import FUNCTIONS, Tracer, current_trace
 
 _LONGEST_ORDERED, _LONGEST_SCANNED = 256, 32
+_LARGEST_BLOCK = 64
 
 
 def count_nonzero(x: Tracer, axis: Any = None) -> Tensor:
@@ -28,7 +41,7 @@ def flatnonzero(x: Tracer) -> Tensor:
     found = x.ravel().astype(bool)
     # Each index goes to the slot of the next nonzero. That one's own index is written last, and stays.
     places = scattered(zeros([x.size + 1], INT64), found.cumsum() - found, arange(x.size))
-    return places[: current_trace().measure(count_nonzero(found), x.size)]
+    return places[: current_trace().measure_lazily(count_nonzero(found), x.size)]
 
 
 def nonzero(x: Tracer) -> tuple[Tensor, ...]:
@@ -64,15 +77,11 @@ def _is_before(a: Tensor, b: Tensor) -> Tensor:
     return (a < b) | ((b != b) & (a == a))
 
 
-def _check_short(length: Number) -> None:
-    if length > _LONGEST_ORDERED:
-        raise UntraceableError(f"machine code orders at most {_LONGEST_ORDERED} elements")
-
-
 def argsort(x: Tensor, axis: int = -1, kind: Any = None) -> Tensor:
     """It is always stable."""
     x = np.moveaxis(x, axis, -1)
-    _check_short(x.shape[-1])
+    if x.shape[-1] > _LONGEST_ORDERED:
+        return np.moveaxis(_merge_sort(x), -1, axis)
     own, others, places = x[..., :, None], x[..., None, :], positions(x, -1)
     is_ahead = np.where(
         places[..., None, :] < places[..., :, None], ~_is_before(own, others), _is_before(others, own)
@@ -82,8 +91,47 @@ def argsort(x: Tensor, axis: int = -1, kind: Any = None) -> Tensor:
     return np.moveaxis(order.reshape(x.shape), -1, axis)
 
 
+def _merge_sort(x: Tensor) -> Tensor:
+    """Each round merges neighbouring runs. An element finds its new place by bisecting the other run."""
+    length, starts, own = x.shape[-1], row_starts(x), arange(x.shape[-1])
+
+    def merge(run: Tensor, keys: Tensor, order: Tensor) -> State:
+        mine = keys.reshape(x.shape)
+        is_second, first = own & run != 0, own & -2 * run
+        other = np.where(is_second, first, first + run)
+        count = np.minimum(run, length - other)
+
+        def bisect(step: Tensor, ahead: Tensor) -> State:
+            probe = take(keys, starts + np.minimum(other + ahead + step - 1, length - 1))
+            is_ahead = np.where(is_second, ~_is_before(mine, probe), _is_before(probe, mine))
+            return step >> 1, ahead + step * (is_ahead & (ahead + step <= count))
+
+        _, ahead = loop(lambda step, _: step > 0, bisect, (run, zeros(x.shape, INT64)))
+        places = (starts + first + (own & run - 1) + ahead).reshape(x.size)
+        return 2 * run, scattered(keys, places, keys), scattered(order, places, order)
+
+    state = np.int64(1), x.reshape(x.size), full(x.shape, own).reshape(x.size)
+    return loop(lambda run, *_: run < length, merge, state)[2].reshape(x.shape)
+
+
+def largest(keys: Tensor, count: int) -> Tensor:
+    """In a long row, the largest few lie in the blocks whose own largest are. Only those need be sorted."""
+    rows, length = keys.shape
+    if count == 1:
+        return keys.argmax(1)[:, None]
+    size = min(usual(length) // max(4 * usual(count), 1), _LARGEST_BLOCK)
+    if most(length) <= _LONGEST_ORDERED or size < 2 or not 0 < count * size <= length:
+        return length - 1 - argsort(keys[:, ::-1])[:, ::-1][:, :count]
+    size, lowest = 1 << size.bit_length() - 1, keys.dtype.type(extreme(keys.dtype, high=False))
+    padded = pad(keys, [(0, 0), (0, -length % size)], lowest)
+    blocks = np.sort(largest(padded.reshape(rows, padded.shape[1] // size, size).max(-1), count))
+    places = (blocks[..., None] * size + arange(size)).reshape(rows, count * size)
+    return np.take_along_axis(places, largest(np.take_along_axis(padded, places, 1), count), 1)
+
+
 def first_equal(x: Tracer) -> Tensor:
-    _check_short(x.shape[0])
+    if x.shape[0] > _LONGEST_ORDERED:
+        raise UntraceableError(f"machine code matches at most {_LONGEST_ORDERED} elements")
     places = positions(x, 0)
     return (
         np.where(x[:, None] == x, places, places[:, None])

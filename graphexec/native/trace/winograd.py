@@ -17,7 +17,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphexec.arrays.primitives import Padding, Tensor, is_static, pad, require, sum_of_products, windows
+from graphexec.native.constants import shared
 from graphexec.native.ir.sizes import usual
+from graphexec.native.trace.tracer import current_trace
 
 _WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _PARTNER_SIGNS = np.array([[-1, 1], [-1, -1]])
@@ -51,9 +53,13 @@ def conv(
     # An infinity would meet itself in a difference, and come out as NaN.
     require(np.isfinite(padded), lambda: "the image is not finite")
     tiles = _transform_inputs(windows(padded, (4, 4), (2, 2), (1, 1)))
-    transformed = np.einsum("ia,jb,abck->ijck", _WEIGHTS, _WEIGHTS, weights, optimize=True).astype(x.dtype)
-    products = multiply(np.moveaxis(tiles, 3, 0), transformed.reshape(16, *weights.shape[2:]))
+    products = multiply(np.moveaxis(tiles, 3, 0), current_trace().derived(_transform_weights, weights))
     return _transform_outputs(products)[:, :height, :width]
+
+
+def _transform_weights(g: Tensor) -> Tensor:
+    """[3, 3, in, out] to [16, in, out]."""
+    return shared(np.kron(_WEIGHTS, _WEIGHTS).astype(g.dtype) @ g.reshape(9, -1)).reshape(16, *g.shape[2:])
 
 
 def _transform_inputs(d: Tensor) -> Tensor:

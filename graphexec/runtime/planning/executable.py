@@ -24,6 +24,8 @@ from graphexec.runtime.tiering.region import Region
 
 Pack: TypeAlias = Callable[[Sequence[Any]], Any]
 
+HEAVY_BYTES = 32 << 20
+
 
 class Definition(NamedTuple):
     """What an executable runs. `pack` turns the list of results into the form that the caller asked for."""
@@ -32,6 +34,7 @@ class Definition(NamedTuple):
     feeds: Sequence[TensorSpec]
     pack: Pack = tuple
     feed_names: Mapping[str, str] = {}  # what errors call the feeds for some tensors
+    is_model: bool = False  # It is one of a model's own entry points, which are there to be called often.
 
 
 class Executable:
@@ -73,13 +76,20 @@ class Executable:
 
     def _new_plan(self, instrumentation: Instrumentation | None) -> Plan:
         if self._define is not None:
-            self.entry, self.feeds, self.pack, names = self._define()
+            self.entry, self.feeds, self.pack, names, self._is_model = self._define()
             self._feeds = [Feed(spec, names.get(str(Output.parse(spec.name)))) for spec in self.feeds]
             self._define = None
         plan = self.backend.plan(self.entry, self.graph, self.session, instrumentation)
         self._tensors_at = [at for at, each in enumerate(plan.output_types) if not dtypes.is_opaque(each)]
         if instrumentation is None:
             self._region = plan.region
+            if (
+                plan.region
+                and self._is_model
+                and self.session.options.native is None
+                and _is_heavy(self.graph)
+            ):
+                plan.region.declared = self.feeds
         # A stream may bring a new `watch` each time, so only the last of them keeps its plan.
         replaces = instrumentation is not None and instrumentation.suspends
         kept = {key: old for key, old in self._plans.items() if not (replaces and key and key.suspends)}
@@ -147,3 +157,8 @@ class Executable:
         """Return the values as the tensors that the feeds take, or raise InvalidArgumentError."""
         self.check_count(values)
         return list(map(Feed.checked, self._feeds, values))
+
+
+def _is_heavy(graph: Graph) -> bool:
+    """Say whether a few calls on NumPy would take as long as compiling."""
+    return graph.model.weights is not None and graph.model.weights.nbytes >= HEAVY_BYTES

@@ -11,10 +11,11 @@ import numpy as np
 from graphexec.limits import check_size
 from graphexec.native.ir import elementwise
 from graphexec.native.ir import statements as st
-from graphexec.native.ir.sizes import Number
+from graphexec.native.ir.sizes import Number, same
 from graphexec.native.ir.statements import Expression, View
-from graphexec.native.ir.types import INT64, ArrayType, DType
+from graphexec.native.ir.types import INT32, INT64, ArrayType, DType
 from graphexec.native.ir.values import Evaluator, Primitive, Value
+from graphexec.native.target import BYTES_IN_A_LANE
 
 if TYPE_CHECKING:
     from graphexec.native.lower.lowering import Lowering
@@ -91,7 +92,9 @@ class Scan(Primitive):
 class Product(Primitive):
     """a[*batch, *rows, *depth] times b[*batch, panel, depth, width], giving [*batch, *rows, column].
 
-    The columns of b are packed into panels as wide as a register tile.
+    The columns of b are packed into panels as wide as a register tile. A b of [*batch, depth, column] is
+    packed as the code runs. Panels may hold half floats. If they hold bytes, a does too, each four steps of
+    depth lie together in b[panel, depth / 4, 4 * width], and the result is of int32.
     """
 
     batch_axes: int
@@ -100,15 +103,27 @@ class Product(Primitive):
     is_fusible = True
 
     def infer(self, a: Value, b: Value) -> ArrayType:
-        return ArrayType(a.dtype, (*a.shape[: -self.depth_axes], self.columns))
+        return ArrayType(
+            INT32 if a.dtype.itemsize == 1 else a.dtype, (*a.shape[: -self.depth_axes], self.columns)
+        )
 
-    def evaluate(self, evaluator: Evaluator, a: Any, panels: Any) -> Any:
+    def evaluate(self, evaluator: Evaluator, a: Any, b: Any) -> Any:
         batch, rows = a.shape[: self.batch_axes], a.shape[self.batch_axes : -self.depth_axes]
-        (count, depth, width), columns = panels.shape[-3:], evaluator.size(self.columns)
-        b = panels.swapaxes(-2, -3).reshape(*batch, depth, count * width)[..., :columns]
-        return (a.reshape(*batch, math.prod(rows), depth) @ b).reshape(*batch, *rows, columns)
+        if a.dtype.itemsize == 1:  # float64 holds these sums exactly, and has BLAS.
+            b = b.reshape(*b.shape[:2], -1, BYTES_IN_A_LANE).swapaxes(-1, -2).reshape(len(b), a.shape[-1], -1)
+            a = a.astype(np.float64)
+        b = b.astype(a.dtype, copy=False)
+        flat, columns = a.reshape(*batch, math.prod(rows), b.shape[-2]), evaluator.size(self.columns)
+        if b.ndim == self.batch_axes + 2:
+            return (flat @ b).reshape(*batch, *rows, columns)
+        panels = (flat[..., None, :, :] @ b).swapaxes(-2, -3)
+        return panels.reshape(*batch, *rows, b.shape[-3] * b.shape[-1])[..., :columns]
 
     def lower(self, lowering: Lowering, value: Value) -> Expression:
         a, b = map(lowering.stored, value.args)
-        b = b if b.strides[-1] == 1 else lowering.fresh(b, b.shape)
+        may_transpose = len(b.shape) == self.batch_axes + 2
+        if not (same(b.strides[-1], 1) or (may_transpose and same(b.strides[-2], 1))):
+            b = lowering.fresh(b, b.shape)
+        if value.dtype == INT32 and not same(a.strides[-1], 1):
+            a = lowering.fresh(a, a.shape)
         return st.Product(a, b, self.batch_axes, value.shape, value.dtype)

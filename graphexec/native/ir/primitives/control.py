@@ -111,7 +111,8 @@ class Loop(_Statement):
         shapes = [each.shape for each in (first, self.body.parameters[slot], self.body.results[slot])]
         if shapes.count(first.shape) == len(shapes):
             return lowering.writable(first, loop).buffer
-        buffer = Buffer(first.dtype, max(most(math.prod(shape)) for shape in shapes))
+        sizes = tuple(map(math.prod, shapes))
+        buffer = Buffer(first.dtype, max(map(most, sizes)), holds=sizes)
         lowering.store(View.of(buffer, first.shape), lowering.of(first))
         return buffer
 

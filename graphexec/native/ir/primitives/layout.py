@@ -40,11 +40,15 @@ class Reindex(Primitive):
         shape = list(map(evaluator.size, self.shape))
         if 0 in shape:
             return np.empty(shape, x.dtype)
-        index = list(map(evaluator.size, self.starts))
-        for along, (axis, step) in zip(np.indices(shape, sparse=True), self.axes, strict=True):
+        first = x[(*(slice(start, None) for start in map(evaluator.size, self.starts)), ...)]
+        reach = [[at, at] for at in map(evaluator.size, self.starts)]
+        for size, (axis, step) in zip(shape, self.axes, strict=True):
             if step:
-                index[axis] = index[axis] + step * along
-        return np.broadcast_to(x[(*index, ...)], shape)
+                reach[axis][step > 0] += step * (size - 1)
+        if not all(low >= 0 and high < size for (low, high), size in zip(reach, x.shape, strict=True)):
+            raise IndexError("a view reaches outside its array")
+        strides = [step * x.strides[axis] if step else 0 for axis, step in self.axes]
+        return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
     def lower(self, lowering: Lowering, value: Value) -> Expression:
         source = lowering.without_reductions(value.args[0])

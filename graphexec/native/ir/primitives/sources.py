@@ -59,7 +59,11 @@ def _uniform(array: np.ndarray) -> Any:
     bits = array.view(f"u{array.itemsize}")
     if not array.size:
         return np.zeros((), array.dtype)[()]
-    return array.flat[0] if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all() else None
+    return (
+        array.flat[0]
+        if (bits.flat[:: bits.size // 16 + 1] == bits.flat[-1]).all() and (bits == bits.flat[0]).all()
+        else None
+    )
 
 
 @dataclass(frozen=True)
