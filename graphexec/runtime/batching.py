@@ -76,7 +76,9 @@ class Batched(Runnable):
         return run_blocking(self._run(args, kwargs))
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Return once every size of batch has been compiled for rows like these."""
+        """Return once every size of batch has been compiled for rows like these, or for any rows."""
+        if not (args or kwargs):
+            return await self.signature.warm()
         executable, values = await self._planned(args, kwargs)
         inputs = executable.inputs(values)
         await self._refuse_writes(executable)

@@ -75,9 +75,20 @@ class Runnable(ABC):
         return map_in_order(self, inputs, self.concurrency if concurrency is None else concurrency, progress)
 
     async def warm(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run once, effects and all, and return once inputs of these shapes have been compiled for."""
+        """Run once, effects and all, and return once inputs of these shapes have been compiled for.
+
+        With none of the inputs that it needs, it compiles for the sizes that they declare, and returns None.
+        """
+        if not (args or kwargs) and (needy := self._needing_inputs()):
+            for executable in needy:
+                await executable.warm(self.timeout)
+            return None
         executable, values = self.resolve(args, kwargs)
         return await executable.run(values, self.timeout, compile_now=True)
+
+    def _needing_inputs(self) -> Sequence[Executable]:
+        """Return its executables, unless it can be called with no arguments."""
+        return ()
 
     def with_options(self, *, timeout: float | None = None, watch: Watch | None = None) -> Self:
         """Return a twin with a time-out in seconds, or a choice of the nodes that `stream` reports."""
@@ -101,6 +112,9 @@ class BoundStep(Runnable):
         if kwargs:
             raise InvalidArgumentError(f"{self!r} takes its feeds by position, not by keyword")
         return self.executable, args
+
+    def _needing_inputs(self) -> Sequence[Executable]:
+        return [self.executable] if self.executable.feeds else []
 
     def explain(self) -> Report:
         return self.executable.plan().explain()

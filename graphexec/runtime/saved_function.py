@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from graphexec.errors import DataLossError
+from graphexec.errors import DataLossError, InvalidArgumentError
 from graphexec.formats.objects import ConcreteFunction, Parameters, SavedObjects
 from graphexec.formats.structures import specs_in
 from graphexec.graph.attrs import FunctionRef
@@ -45,6 +45,13 @@ class SavedFunction(Runnable):
         called = [trace for trace in self._traces if self.engine.cache.get((SavedFunction, trace.name))]
         reports = [self._executable(trace).plan().explain() for trace in called or self._traces]
         return Report.joining(f"{self.name} has {len(self._traces)} traces.", reports)
+
+    def _needing_inputs(self) -> Sequence[Executable]:
+        try:
+            self._choose((), {})
+        except InvalidArgumentError:
+            return list(map(self._executable, self._traces))
+        return []
 
     def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
         return overloads.choose(self.name, self._parameters, self._traces, args, kwargs)

@@ -98,6 +98,14 @@ class Signature(Runnable, Displayed):
     def explain(self) -> Report:
         return self._executable(self._last_keys).plan().explain()
 
+    def _needing_inputs(self) -> Sequence[Executable]:
+        needed = self.inputs.keys() - self._spec.with_defaults
+        return (
+            [self._executable(tuple(key for key in self._keys if key in {*needed, *self.defaults}))]
+            if needed
+            else []
+        )
+
     def _executable(self, keys: tuple[str, ...]) -> Executable:
         cache, key = self.engine.cache, (self.name, *keys)
         return cache.get(key) or cache.add(key, partial(_define, self.engine.graph, self.name, keys))

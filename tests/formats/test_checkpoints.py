@@ -159,7 +159,7 @@ def test_sessions_share_the_one_copy_of_a_checkpoints_weights(g, tmp_path):
             assert second.run_sync(weights)[-1] == 1.5
     finally:
         tracemalloc.stop()
-    assert peak < 1.25 * size
+    assert peak < 0.25 * size  # The one copy is in pages that tracemalloc does not see.
 
 
 @pytest.mark.parametrize(

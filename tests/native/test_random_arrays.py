@@ -6,8 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from graphexec.arrays.indexing import scattered
+from graphexec.arrays.indexing import largest, scattered
 from graphexec.arrays.primitives import branch, loop, pad, take
+from graphexec.native.trace import dense
 from tests.native.compiling import check
 
 SEEDS = range(int(os.environ.get("GRAPHEXEC_TEST_SEEDS", 40)))
@@ -53,6 +54,13 @@ class Writer:
     def move_slice(self, x, axis):
         cut = slice(self.random.randrange(x.shape[axis]), None, self.random.choice([1, 1, 2, -1]))
         return [x[(*[slice(None)] * axis, cut)]]
+
+    def move_pick(self, x, axis):
+        return [x[(*[slice(None)] * axis, self.random.randrange(x.shape[axis]))]]
+
+    def move_sort(self, x, axis):
+        rows = fitted(x, (2, self.random.choice([3, 300, 1100])))
+        return [np.sort(rows), largest(rows, self.random.choice([1, 2, 3])).astype(np.float32)]
 
     def move_transpose(self, x, axis):
         return [x.transpose(self.random.sample(range(x.ndim), x.ndim))]
@@ -113,7 +121,9 @@ class Writer:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program(seed):
+def test_a_random_program(seed, monkeypatch):
+    if seed % 2:  # Every product then takes the paths of large weights.
+        monkeypatch.setattr(dense, "_LARGE_BYTES", 0)
     # Small whole numbers make every sum exact, so the results must be equal, not only close.
     choices = random.Random(seed)
     shapes = [choices.choices(SIZES, k=choices.randint(1, 3)) for _ in range(2)]

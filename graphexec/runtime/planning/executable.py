@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from graphexec.errors import InvalidArgumentError
+from graphexec.framework.current import Effect
 from graphexec.graph import dtypes
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
@@ -20,6 +21,7 @@ from graphexec.runtime.execution.tasks import run_blocking
 from graphexec.runtime.execution.workers import on_planning_thread
 from graphexec.runtime.planning.backend import Backend, Plan
 from graphexec.runtime.planning.boundary import Feed, owned
+from graphexec.runtime.tiering.declared import DeclaredSizes, made_up_inputs
 from graphexec.runtime.tiering.region import Region
 
 Pack: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -89,7 +91,7 @@ class Executable:
                 and self.session.options.native is None
                 and _is_heavy(self.graph)
             ):
-                plan.region.declared = self.feeds
+                plan.region.declared = DeclaredSizes(self.feeds)
         # A stream may bring a new `watch` each time, so only the last of them keeps its plan.
         replaces = instrumentation is not None and instrumentation.suspends
         kept = {key: old for key, old in self._plans.items() if not (replaces and key and key.suspends)}
@@ -113,6 +115,21 @@ class Executable:
             return self.pack(results)
         results = await Step(self.session, timeout, compile_now).run(self.results, values, interceptor)
         return self.pack(results)
+
+    async def warm(self, timeout: float | None) -> None:
+        """Compile for every size that the feeds declare, by a run on made-up inputs."""
+        plan = await self.planned()
+        if plan.effect is Effect.WRITES or any(dtypes.is_opaque(spec.dtype) for spec in self.feeds):
+            raise InvalidArgumentError("this step changes or takes state, so give warm some real inputs")
+        for inputs in made_up_inputs(self.feeds):
+            if plan.region:
+                plan.region.declared = DeclaredSizes(self.feeds)
+            try:
+                await self.run(inputs, timeout, compile_now=True)
+                return
+            except InvalidArgumentError as error:
+                refusal = error
+        raise InvalidArgumentError(f"the step refused made-up inputs, so give warm some real ones: {refusal}")
 
     async def results(self, values: Sequence[Any], interceptor: Interceptor | None = None) -> Sequence[Any]:
         """Do the work of a step that has begun."""

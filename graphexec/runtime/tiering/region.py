@@ -6,7 +6,6 @@ that took a variable for a constant is dropped when that variable changes.
 
 from __future__ import annotations
 
-import concurrent.futures
 import logging
 import threading
 import time
@@ -27,7 +26,6 @@ from graphexec.compiler.codegen.python_source import Generated, calling, generat
 from graphexec.compiler.program import Program
 from graphexec.framework.current import current_step
 from graphexec.framework.operation import Operation
-from graphexec.graph.specs import TensorSpec
 from graphexec.limits import memory_limit
 from graphexec.native import compile as native
 from graphexec.native import target
@@ -40,11 +38,10 @@ from graphexec.runtime.execution.step import Step, running_step
 from graphexec.runtime.process.executors import Job
 from graphexec.runtime.process.runtime import runtime
 from graphexec.runtime.report import CodeReport, Decline, Miss, RegionReport
-from graphexec.runtime.tiering.declared import declared_ranges, without_ones
+from graphexec.runtime.tiering.declared import DeclaredSizes
 from graphexec.runtime.tiering.declines import declined_operations, reason, report_if_bug
 from graphexec.runtime.tiering.policy import TieringPolicy
 from graphexec.runtime.tiering.specializations import (
-    MAX_RECOMPILATIONS,
     Key,
     Runner,
     Specialization,
@@ -56,14 +53,13 @@ from graphexec.runtime.tiering.specializations import (
 from graphexec.system import denormals
 from graphexec.system.cgroups import cores
 from graphexec.system.forks import delays_forks, renewed_after_fork
-from graphexec.system.polling import POLL_SECONDS, expect_delay, holding, poll
+from graphexec.system.polling import expect_delay, holding, poll
 
 logger = logging.getLogger(__name__)
 
 # LLVM's time grows faster than its input, so a longer region is compiled in parts.
 MAX_COMPILED_OPERATIONS = 8000
 _MAX_SHAPES_OF_A_BODY, _MAX_MISSES_KEPT = 8, 64
-_AMPLE_SLACK = 2048  # for a size that grows in a loop, such as the length of what a decoder has written
 
 
 class Region:
@@ -78,9 +74,7 @@ class Region:
         self._python: Generated | None = None
         self._fixed_python: Generated | None = None  # set once the region will never be compiled
         self._parts: list[Region] = []
-        self.declared: Sequence[TensorSpec] | None = (
-            None  # If set, it is compiled for these at its first call.
-        )
+        self.declared: DeclaredSizes | None = None  # If set, it is compiled for these at its first call.
         self._declined: Mapping[Operation, str] = {}
         self._misses: Counter[tuple[str, Key | None]] = Counter()
         self._interpreted_calls = self._calls_of_dropped_code = 0
@@ -91,7 +85,8 @@ class Region:
         """A forked child has lost any compilation that was under way, and the locks that it held."""
         self._lock, self._compiling = threading.RLock(), threading.Lock()
         self._policy = TieringPolicy(len(self.program.operations))
-        self._ahead: dict[Any, Job] = {}  # the compilations for declared sizes, by what they cover
+        if self.declared is not None:
+            self.declared = DeclaredSizes(self.declared.specs)
 
     @property
     def python(self) -> Generated:
@@ -133,7 +128,7 @@ class Region:
         return None
 
     def _run_missed(self, key: Key, inputs: Sequence[Any]) -> Sequence[Any]:
-        if self.declared is not None and self._waits_for_declared_code(self.declared, inputs):
+        if (declared := self.declared) and declared.waits_for_code(inputs, self._submit):
             return self._run_slowly(inputs)
         exact = self._cache.exact.get(key)
         wants_code = exact is None or exact.wants_code
@@ -149,8 +144,7 @@ class Region:
         self._count_miss(key)
         start = time.perf_counter()
         outputs: Sequence[Any] = self.python.function(*inputs)
-        is_under_way = not all(job.future.done() for job in self._ahead.copy().values())
-        if wants_code and self.session.options.native is None and not is_under_way:
+        if wants_code and self.session.options.native is None and not (declared and declared.is_compiling):
             self._tier_up(key, inputs, time.perf_counter() - start)
         return outputs
 
@@ -160,26 +154,6 @@ class Region:
         return bool(self.session.options.native or ((step := running_step()) and step.compile_now))
 
     # Compiling
-
-    def _waits_for_declared_code(self, specs: Sequence[TensorSpec], inputs: Sequence[Any]) -> bool:
-        """NumPy beside the compiler would slow both, so a call waits, unless it has a deadline to meet."""
-        job, step = self.compile_declared(specs, inputs), running_step()
-        if job is None or (step and step.deadline is not None and not step.compile_now):
-            return False
-        expect_delay()
-        while not concurrent.futures.wait([job.future], POLL_SECONDS).done:
-            poll()
-        return True
-
-    def compile_declared(self, specs: Sequence[TensorSpec], inputs: Sequence[Any]) -> Job | None:
-        """Compile in the background for the declared sizes around these. Returns the job, if unfinished."""
-        ranges = declared_ranges(specs, inputs)
-        with self._lock:
-            if ranges in self._ahead or len(self._ahead) >= MAX_RECOMPILATIONS:
-                return job if (job := self._ahead.get(ranges)) and not job.future.done() else None
-            shapes = ShapePolicy(ranges, _AMPLE_SLACK, has_ample_slack=True)
-            job = self._ahead[ranges] = self._submit(without_ones(inputs, ranges), ranges, shapes)
-            return job
 
     def _tier_up(self, key: Key, inputs: Sequence[Any], seconds: float) -> None:
         """Tell the policy of a call on NumPy, and compile in the background if it says so."""
