@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
+from graphexec.cluster.composed import define_call
 from graphexec.cluster.joining import join_ray
 from graphexec.cluster.packing import PackedModel
 from graphexec.cluster.remote import RemoteBackend
 from graphexec.cluster.replica_set import ReplicaSet
-from graphexec.compose.function import Composed, define_call
+from graphexec.compose.function import Composed
 from graphexec.compose.static.values import dtype_of
 from graphexec.errors import FailedPreconditionError, InvalidArgumentError
 from graphexec.graph.graph import Graph

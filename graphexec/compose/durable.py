@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from graphexec.compose.recording import current
 from graphexec.errors import FailedPreconditionError
 from graphexec.framework.current import current_step
+from graphexec.runtime.execution.session_state import SessionState
+from graphexec.runtime.runnable import Resolved
 
 Status: TypeAlias = Literal["running", "paused", "done", "failed", "interrupted"]
 
@@ -60,6 +62,22 @@ async def ask_nobody(value: Any) -> Any:
         "gx.ask needs a durable run: use f.with_options(journal=gx.Journal(...), run_id=...). "
         "It cannot be reached through an op, a static function, or one with a time-out of its own"
     )
+
+
+@runtime_checkable
+class RunStore(Protocol):
+    """A `gx.Journal`."""
+
+    def resolve(self, run_id: str, call: DurableCall) -> Resolved: ...
+
+
+class DurableCall(NamedTuple):
+    """A call whose body has not run yet, since the journal may have its result."""
+
+    name: str
+    arguments: dict[str, Any]
+    session: SessionState
+    start: Callable[[], Resolved]
 
 
 class RecordedCall(NamedTuple):

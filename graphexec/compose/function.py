@@ -5,18 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import threading
-from collections.abc import Callable, Coroutine, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from operator import itemgetter
 from types import MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
-    NamedTuple,
     ParamSpec,
     Protocol,
     Self,
@@ -25,43 +21,35 @@ from typing import (
     Unpack,
     cast,
     overload,
-    runtime_checkable,
 )
 
 import numpy as np
 
-from graphexec.compiler.passes.python_calls import PYTHON
 from graphexec.compose import telemetry
 from graphexec.compose.direct.body import Body, Shared
 from graphexec.compose.direct.dispatch import DirectExecutable
 from graphexec.compose.direct.sharing import Sharing
 from graphexec.compose.direct.tensor_graphs import TensorGraphs, unless_it_fails
 from graphexec.compose.direct.tracebacks import hide_our_frames
-from graphexec.compose.mistakes import TraceError, mistake
+from graphexec.compose.durable import DurableCall, RunStore
+from graphexec.compose.mistakes import mistake
 from graphexec.compose.op import policy_of
 from graphexec.compose.recording import current, open_recorder
-from graphexec.compose.static.builder import Rules
+from graphexec.compose.static.calls import AN_OBJECT, CallTracer, outline
 from graphexec.compose.static.export import to_graph
-from graphexec.compose.static.trace import CALLS, Argument, TracedGraph
-from graphexec.compose.static.values import dtype_of, is_tensor
+from graphexec.compose.static.trace import TracedGraph
+from graphexec.compose.wrapper import Wrapper
 from graphexec.errors import InvalidArgumentError
-from graphexec.graph.attrs import PythonValue
 from graphexec.graph.displayed import Displayed
-from graphexec.graph.dtypes import VARIANT
-from graphexec.graph.function import Function, argument
 from graphexec.graph.graph import Graph
-from graphexec.graph.node import Node, Output
-from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.execution.interceptor import Watch
-from graphexec.runtime.execution.session_state import SessionState
 from graphexec.runtime.execution.tasks import run_blocking
-from graphexec.runtime.planning.executable import Definition, Executable
+from graphexec.runtime.planning.executable import Executable
 from graphexec.runtime.report import Report
-from graphexec.runtime.runnable import Resolved, Runnable
+from graphexec.runtime.runnable import Resolved
 from graphexec.runtime.session import Session
 from graphexec.runtime.streams import Stream
 from graphexec.system import denormals
-from graphexec.system.forks import renewed_after_fork
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -76,22 +64,6 @@ class FunctionOptions(TypedDict, total=False):
     threads: int | None
     allow_files: bool
     memory_limit: int | None
-
-
-@runtime_checkable
-class RunStore(Protocol):
-    """A `gx.Journal`."""
-
-    def resolve(self, run_id: str, call: DurableCall) -> Resolved: ...
-
-
-class DurableCall(NamedTuple):
-    """A call whose body has not run yet, since the journal may have its result."""
-
-    name: str
-    arguments: dict[str, Any]
-    session: SessionState
-    start: Callable[[], Resolved]
 
 
 class _Decorator(Protocol):
@@ -113,7 +85,7 @@ def function(python: Callable[..., Any] | None = None, /, **options: Unpack[Func
     return partial(function, **options) if python is None else Composed(python, options)
 
 
-class Composed(Runnable, Displayed, Generic[P, R]):
+class Composed(Wrapper, Displayed, Generic[P, R]):
     """What `gx.function` returns. Called inside another, its ops join that one's graph."""
 
     _watch = staticmethod(telemetry.is_an_op)
@@ -122,26 +94,23 @@ class Composed(Runnable, Displayed, Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(self, python: Callable[P, R], options: FunctionOptions) -> None:
-        self.python, self.options, self.is_static = python, options, options.get("static", False)
+        super().__init__(python, options.get("static", False))
+        self.options = options
         self.name: str = getattr(python, "__name__", type(python).__name__)
         _check_is_plain(python, self.name)
         functools.update_wrapper(self, python, updated=())
         self._look_like_an_async_def()
         self._signature = inspect.signature(python)
-        parameters = self._signature.parameters.values()
-        self._names = [each.name for each in parameters if each.kind <= each.VAR_POSITIONAL]
-        self._arity = (
-            len(parameters) if all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) else -1
-        )
+        self._tracer = CallTracer(self.name, self._signature)
         self.session = Session(Graph(), **{key: value for key, value in options.items() if key != "static"})  # type: ignore[arg-type]
         if not self.is_static:
             self.session.engine.state.float_mode = denormals.keeping  # as NumPy does
-        self._rewrap = None if self.is_static else partial(Composed, options=options)
-        self._traces: dict[Hashable, TracedGraph] = {}
-        self._lock = renewed_after_fork(threading.RLock())
         self._graphs = TensorGraphs(self.session.engine, self.name)
         self._direct = DirectExecutable(self.session.engine.state)
         self._latest: list[Any] = [None]  # for `picture`: the last graph, or the outline of the last call
+
+    def _rewrap(self, python: Callable[..., Any]) -> Wrapper:
+        return Composed(python, self.options)
 
     def _look_like_an_async_def(self) -> None:
         """Frameworks decide by `inspect.iscoroutinefunction` whether to await a handler."""
@@ -157,7 +126,7 @@ class Composed(Runnable, Displayed, Generic[P, R]):
     @overload
     def __get__(self: Composed[Concatenate[Any, Q], R], instance: object, owner: type) -> Composed[Q, R]: ...
     def __get__(self, instance: Any, owner: type) -> Any:
-        """A static method is traced for each instance, which keeps that function."""
+        """With `static=True`, each instance gets a function of its own, and so its own traces."""
         if instance is None:
             return self
         if not self.is_static:
@@ -170,7 +139,7 @@ class Composed(Runnable, Displayed, Generic[P, R]):
 
     @functools.cached_property
     def _as_method(self) -> Composed[Any, R]:
-        return Composed(MethodType(self.python, _AN_OBJECT), self.options)
+        return Composed(MethodType(self.python, AN_OBJECT), self.options)
 
     def _bound_to(self, instance: Any) -> Any:
         bound = copy.copy(self)
@@ -213,7 +182,7 @@ class Composed(Runnable, Displayed, Generic[P, R]):
             )
         if not self._may_be_a_graph(args, kwargs):
             return None
-        return self._noted(self._graphs.find(self.python, args, kwargs, self._names))
+        return self._noted(self._graphs.find(self.python, args, kwargs, self._tracer.names))
 
     def _may_be_a_graph(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         return not self.is_static and self._journal is None and _has_tensors(args, kwargs)
@@ -224,26 +193,22 @@ class Composed(Runnable, Displayed, Generic[P, R]):
 
     def _own_executable(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
         if self.is_static:
-            graph, values = self._traced(args, kwargs)
-            cache = self.session.engine.cache
+            graph, values = self._tracer.static(self.python, args, kwargs)
+            self._latest[0], cache = graph, self.session.engine.cache
             return cache.get(graph) or cache.add(graph, graph.define), values
         self.session.engine.state.check_open()
-        self._latest[0] = [*map(_outline, args)], {name: _outline(value) for name, value in kwargs.items()}
+        self._latest[0] = [*map(outline, args)], {name: outline(value) for name, value in kwargs.items()}
         if self._journal is None:
             return self._run_body(args, kwargs)
         if self.run_id is None:
             raise InvalidArgumentError("a journal needs a run_id: use .with_options(run_id=...)")
-        arguments, start = (
-            self._signature.bind(*args, **kwargs).arguments,
-            partial(self._run_body, args, kwargs),
-        )
-        return self._journal.resolve(
-            self.run_id, DurableCall(self.name, arguments, self._direct.session, start)
-        )
+        arguments = self._signature.bind(*args, **kwargs).arguments
+        call = DurableCall(self.name, arguments, self._direct.session, partial(self._run_body, args, kwargs))
+        return self._journal.resolve(self.run_id, call)
 
     def _run_body(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolved:
         shared = Shared(self._graphs, sharing=None if self._journal is None else Sharing())
-        named = [*zip(self._names, args, strict=False), *kwargs.items()]
+        named = [*zip(self._tracer.names, args, strict=False), *kwargs.items()]
         return self._direct, [Body(shared, self.python, args, kwargs), named]
 
     def _runner(self, executable: Executable) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -255,7 +220,7 @@ class Composed(Runnable, Displayed, Generic[P, R]):
     async def _run(self, args: Sequence[Any], kwargs: dict[str, Any], compile_now: bool = False) -> Any:
         try:
             if self._may_be_a_graph(args, kwargs):
-                found = await self._graphs.find_aside(self.python, args, kwargs, self._names)
+                found = await self._graphs.find_aside(self.python, args, kwargs, self._tracer.names)
                 if found := self._noted(found):
                     with unless_it_fails(found[0]):
                         return await self._runner(found[0])(found[1], self.timeout, compile_now=compile_now)
@@ -312,18 +277,12 @@ class Composed(Runnable, Displayed, Generic[P, R]):
         return to_graph(graph.function, graph.result_types)
 
     def traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> TracedGraph:
-        """If the body needs its Python arguments' values, the graph is the one for those values."""
         if self.is_static:
-            return self._traced(args, kwargs)[0]
-        bound = self._bound(args, kwargs)
-        errors = []
-        for rules, with_values in (Rules.PICTURE, False), (Rules.PICTURE, True), (Rules.SKETCH, True):
-            try:
-                graph = self._latest[0] = self._trace(bound, rules, with_values)
-                return graph
-            except TraceError as error:
-                errors.append(error)
-        raise errors[0]
+            graph = self._tracer.static(self.python, args, kwargs)[0]
+        else:
+            graph = self._tracer.picture(self.python, args, kwargs)
+        self._latest[0] = graph
+        return graph
 
     def picture(self) -> TracedGraph | None:
         """Return the graph of the last call or trace, if there has been one."""
@@ -332,44 +291,7 @@ class Composed(Runnable, Displayed, Generic[P, R]):
 
     def sketch(self) -> TracedGraph:
         """Return `picture`, or if there is none, the graph for arguments that are Python objects."""
-        parameters = self._signature.parameters.values()
-        needed = [x for x in parameters if x.default is x.empty and x.kind is not x.VAR_KEYWORD]
-        keywords = {each.name: _AN_OBJECT for each in needed if each.kind is each.KEYWORD_ONLY}
-        return self.picture() or self.traced([_AN_OBJECT] * (len(needed) - len(keywords)), keywords)
-
-    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedGraph, Sequence[Any]]:
-        if (
-            not kwargs
-            and len(args) == self._arity
-            and (graph := self._traces.get(tuple(map(dtype_of, args))))
-        ):
-            return graph, args
-        bound = self._bound(args, kwargs)
-        values = [*bound.args, *bound.kwargs.values()]
-        key = (*map(dtype_of, values), *bound.kwargs)
-        with self._lock:
-            if key not in self._traces:
-                self._traces[key] = self._latest[0] = self._trace(bound, Rules.STATIC)
-        return self._traces[key], values
-
-    def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-        (bound := self._signature.bind(*args, **kwargs)).apply_defaults()
-        return bound
-
-    def _trace(self, bound: inspect.BoundArguments, rules: Rules, with_values: bool = False) -> TracedGraph:
-        count, values = len(bound.args), [*bound.args, *bound.kwargs.values()]
-        # All that `*rest` takes are called "rest".
-        names = [*(self._names[min(at, len(self._names) - 1)] for at in range(count)), *bound.kwargs]
-
-        def body(*stand_ins: Any) -> Any:
-            pairs = zip(stand_ins, values, strict=True)
-            given = [
-                value if with_values and not is_tensor(value) and value is not _AN_OBJECT else x
-                for x, value in pairs
-            ]
-            return self.python(*given[:count], **dict(zip(bound.kwargs, given[count:], strict=True)))
-
-        return TracedGraph(self.name, body, list(map(Argument, names, map(dtype_of, values))), rules)
+        return self.picture() or self.traced(*self._tracer.unknown_arguments())
 
     if TYPE_CHECKING:
 
@@ -394,26 +316,3 @@ def _check_is_plain(python: Callable[..., Any], name: str) -> None:
 
 def _has_tensors(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return any(isinstance(each, (np.ndarray, np.generic)) for each in (*args, *kwargs.values()))
-
-
-_AN_OBJECT: Any = object()
-
-
-def _outline(value: Any) -> Any:
-    """Return what a picture needs of an argument, without keeping the caller's data alive."""
-    if isinstance(value, (np.ndarray, np.generic)):
-        return np.empty(0, value.dtype)
-    return value if type(value) in (bool, int, float, type(None)) else _AN_OBJECT
-
-
-def define_call(composed: Composed[Any, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Definition:
-    """Define a call as one node, from (args, kwargs) to the result, for a backend that runs it elsewhere.
-
-    The node holds the function's graph, from which that backend can tell its effects.
-    """
-    attrs: dict[str, Any] = {"Tin": (VARIANT,), "Tout": (VARIANT,), PYTHON: PythonValue(composed)}
-    with suppress(*() if composed.is_static else [Exception]):  # With no graph, it may have any effect.
-        attrs[CALLS] = PythonValue((composed.traced(args, kwargs).function, Graph().library))
-    call = Node(composed.name, "PyCall", (Output("(arguments)"),), attrs)
-    entry = Function("", (argument("(arguments)", VARIANT),), (call,), (Output(call.name),))
-    return Definition(entry, [TensorSpec("(arguments)", VARIANT)], itemgetter(0))

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from graphexec.compose import bytecode
 from graphexec.compose.mistakes import is_library, is_users, is_users_frame, not_awaited, quoted, users_frame
 from graphexec.compose.stand_ins import NAME_IN_ERRORS, UNKNOWN, is_stand_in, needed_by, needs_value
-from graphexec.runtime.runnable import Runnable
+from graphexec.compose.wrapper import unwrapped
 
 _TESTS = ("IS_OP", "MATCH_SEQUENCE", "MATCH_MAPPING")
 _BLIND_BUILTINS = ("type", "id", "callable")
@@ -141,9 +141,7 @@ def _leads_to_tests(value: Any, depth: int = 0) -> bool:
 
 def _python_of(value: Any) -> tuple[FunctionType | None, Any]:
     """Return the function that a body would run by calling a value, and the object that it is bound to."""
-    value, owner = (
-        (value.python, None) if isinstance(value, Runnable) and hasattr(value, "python") else (value, None)
-    )
+    value, owner = unwrapped(value), None
     if type(value) is MethodType:
         value, owner = value.__func__, value.__self__
     if type(value) is not FunctionType:

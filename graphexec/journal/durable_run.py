@@ -9,8 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from graphexec.compose.direct.dispatch import DirectExecutable
-from graphexec.compose.durable import Paused, Question, Suspended
-from graphexec.compose.function import DurableCall
+from graphexec.compose.durable import DurableCall, Paused, Question, Suspended
 from graphexec.compose.resource import closing_on_failure
 from graphexec.errors import OpError
 from graphexec.journal.arguments import Arguments

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import sqlalchemy as sa
 
-from graphexec.compose.durable import Paused, Question, Status
-from graphexec.compose.function import Composed, DurableCall
+from graphexec.compose.durable import DurableCall, Paused, Question, Status
+from graphexec.compose.function import Composed
 from graphexec.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, NotFoundError
 from graphexec.journal.codec import Codec, Codecs
 from graphexec.journal.database import Database

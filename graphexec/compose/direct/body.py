@@ -28,6 +28,7 @@ from graphexec.compose.recording import Kernel, Recorder
 from graphexec.compose.stand_ins import NAME_IN_ERRORS, UNKNOWN, needed_by
 from graphexec.compose.static.build import constant_array
 from graphexec.compose.watch import Watch, history_of
+from graphexec.compose.wrapper import can_inline, is_wrapper
 from graphexec.runtime.batching import Batched
 from graphexec.runtime.execution.interceptor import Instrumentation
 from graphexec.runtime.runnable import BoundStep, Runnable
@@ -77,10 +78,8 @@ class Body(Recorder):
         fills: bool = True,
         within: tuple[int, ...] = (),
     ) -> None:
-        self.shared, self.path = (
-            shared,
-            (*within, next(_numbers)),
-        )  # It sorts bodies as Python would run them.
+        self.shared = shared
+        self.path = (*within, next(_numbers))  # It sorts bodies as Python would run them.
         self.calls: list[Any] = []
         self.first: list[int] = []
         self._stand_ins: list[Any] = []
@@ -281,9 +280,9 @@ class Body(Recorder):
 
     def call_runnable(self, runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(runnable, "name", "step")
-        if getattr(runnable, "_rewrap", None) and runnable.timeout is None and runnable.run_id is None:  # type: ignore[attr-defined]
+        if can_inline(runnable) and not runnable.is_static:
             with self.named(name):
-                return self.in_scope(runnable.__wrapped__, args, kwargs)  # type: ignore[attr-defined]
+                return self.in_scope(runnable.python, args, kwargs)
         result = self.call(name, partial(_run, runnable), args, kwargs)
         leaves, build = nests.split(_form_of_results(runnable), lambda each: isinstance(each, _Part))
         return build(result if not each.keys else self.read("output", each.of, result) for each in leaves)
@@ -346,17 +345,11 @@ _numbers = itertools.count()
 
 def _code_of(function: Any) -> CodeType | None:
     """Return the code that a body starts with, or None if it is an op or has no Python code."""
-    while isinstance(function, MethodType | partial | Runnable):
-        function = (
-            function.func
-            if isinstance(function, partial)
-            else getattr(function, "__func__" if isinstance(function, MethodType) else "__wrapped__", None)
-        )
-    return (
-        getattr(function, "__code__", None)
-        if type(function) is not Pending and policy_of(function) is None
-        else None
-    )
+    if is_wrapper(function):
+        return _code_of(function.python)
+    if isinstance(function, MethodType | partial):
+        return _code_of(function.func if isinstance(function, partial) else function.__func__)
+    return None if type(function) is Pending or policy_of(function) else getattr(function, "__code__", None)
 
 
 def _run(runnable: Runnable, /, *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ import numpy as np
 from graphexec.compose import bytecode
 from graphexec.compose.mistakes import is_users
 from graphexec.compose.op import policy_of
+from graphexec.compose.wrapper import is_direct
 from graphexec.runtime.runnable import Runnable
 
 # A container's identity and a key that changed in it, or None for it as a whole. For a variable, None and
@@ -132,8 +133,10 @@ def _kind_of_class(kind: Any) -> Kind | None:
 
 def kind_of(value: Any) -> Kind | None:
     kind = _kind_of_class(cast(Any, type(value)))
-    if kind is _WRAPPER or (kind is _FUNCTION and policy_of(value) is not None):
-        return _WRAPPER if getattr(value, "_rewrap", None) else None
+    if kind is _WRAPPER:
+        return kind if is_direct(value) else None
+    if kind is _FUNCTION and policy_of(value) is not None:  # Only an op that a body made has `_rewrap`.
+        return _WRAPPER if value._rewrap else None
     is_closed = kind is _FUNCTION and not (is_users(value.__module__) or "<locals>" in value.__qualname__)
     return None if is_closed or (kind is ARRAY and not getattr(value, "flags", _WRITABLE).writeable) else kind
 

@@ -17,6 +17,7 @@ from graphexec.compose.direct.pending import Pending
 from graphexec.compose.mistakes import is_users
 from graphexec.compose.op import policy_of
 from graphexec.compose.static.raw_ops import Ops
+from graphexec.compose.wrapper import is_direct
 from graphexec.runtime.runnable import Runnable
 
 # Methods that leave their object as it is.
@@ -119,7 +120,7 @@ def only_reads(function: Any, seen: set[int] | None = None) -> bool:
     if isinstance(function, MethodType | partial):
         return only_reads(function.func if isinstance(function, partial) else function.__func__, set(seen))
     if isinstance(function, Runnable):
-        return not getattr(function, "_rewrap", None) or only_reads(function.__wrapped__, seen)  # type: ignore[attr-defined]
+        return not is_direct(function) or only_reads(function.python, seen)
     if policy_of(function) is not None or isinstance(function, type | np.ufunc):
         return True
     if type(function) is not FunctionType or not (

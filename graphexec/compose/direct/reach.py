@@ -18,6 +18,7 @@ from graphexec.compose.direct.pending import ATOMS, Pending
 from graphexec.compose.direct.snapshot import Snapshot
 from graphexec.compose.mistakes import is_users
 from graphexec.compose.op import policy_of
+from graphexec.compose.wrapper import is_wrapper, unwrapped
 from graphexec.runtime.runnable import Runnable
 
 Variables: TypeAlias = Mapping[Any, Any]
@@ -95,7 +96,7 @@ class Search:
         """Any other arguments are judged where they are loaded."""
         if (policy := policy_of(function)) is not None:
             return self._into_ops and self.call(policy.function, args, kwargs)
-        function, given = getattr(function, "python", function), [*args, *(kwargs or {}).values()]
+        function, given = unwrapped(function), [*args, *(kwargs or {}).values()]
         if type(function) is MethodType:
             return self.call(function.__func__, [function.__self__, *args], kwargs)
         if type(function) is not FunctionType:
@@ -126,7 +127,7 @@ class Search:
 
 def looked_at(function: Any, operands: Sequence[Any]) -> list[Any]:
     """Return those of a body's operands and variables that it may read, as against only hand on to ops."""
-    function = getattr(function, "python", function) if isinstance(function, Runnable) else function
+    function = unwrapped(function)
     if policy_of(function) is not None or isinstance(function, Runnable):
         return []
     if type(function) is not FunctionType:
@@ -183,4 +184,4 @@ def calls_ours(code: CodeType, load: Load, variables: Variables) -> bool:
     value = _callee(code, load, variables)
     if type(value) in (FunctionType, MethodType):
         return policy_of(value) is not None or (value.__module__ or "").startswith("graphexec.")
-    return type(value) is Pending or (isinstance(value, Runnable) and not hasattr(value, "python"))
+    return type(value) is Pending or (isinstance(value, Runnable) and not is_wrapper(value))

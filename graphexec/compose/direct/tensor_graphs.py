@@ -29,6 +29,7 @@ from graphexec.compose.static.raw_ops import Ops
 from graphexec.compose.static.tensor_math import FUNCTIONS
 from graphexec.compose.static.trace import Argument, TracedGraph
 from graphexec.compose.static.values import dtype_of
+from graphexec.compose.wrapper import is_direct
 from graphexec.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
 from graphexec.framework.handles import ResourceHandle
 from graphexec.graph.dtypes import RESOURCE
@@ -37,7 +38,7 @@ from graphexec.runtime.engine import Engine
 from graphexec.runtime.execution.workers import on_planning_thread
 from graphexec.runtime.planning.executable import Executable
 from graphexec.runtime.planning.plan_cache import MAX_CACHED_PLANS
-from graphexec.runtime.runnable import Resolved, Runnable
+from graphexec.runtime.runnable import Resolved
 from graphexec.runtime.tiering.specializations import put_newest
 
 _PURE = {
@@ -86,9 +87,9 @@ class _Walk:
             self.key.append(kind)
             function, args, kwargs = self.visit((value.func, value.args, value.keywords), name)
             return value if self._stand_ins is None else partial(function, *args, **kwargs)
-        elif isinstance(value, Runnable) and getattr(value, "_rewrap", None):
-            python = self.visit(value.__wrapped__, name)  # type: ignore[attr-defined]
-            return value if self._stand_ins is None else value._rewrap(python)  # type: ignore[attr-defined]
+        elif is_direct(value):
+            python = self.visit(value.python, name)
+            return value if self._stand_ins is None else value._rewrap(python)
         elif (children := nests.children(value)) is not None:
             self.key.append((kind, *children))
             visited = [self.visit(each, key if type(key) is str else name) for key, each in children.items()]
@@ -166,13 +167,9 @@ class _Identity:
 
 
 def _dtype(value: Any) -> Any:
-    return (
-        np.dtype(type(value))
-        if type(value) in ATOMS
-        else RESOURCE
-        if isinstance(value, ResourceHandle)
-        else dtype_of(value)
-    )
+    if type(value) in ATOMS:
+        return np.dtype(type(value))
+    return RESOURCE if isinstance(value, ResourceHandle) else dtype_of(value)
 
 
 def _is_pure_method(name: str) -> bool:

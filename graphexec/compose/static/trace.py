@@ -24,6 +24,7 @@ from graphexec.compose.static.builder import Effects, FunctionBuilder, Rules, cu
 from graphexec.compose.static.raw_ops import ops
 from graphexec.compose.static.values import Number, PyObject, Symbolic, Tensor, dtype_of, is_symbolic
 from graphexec.compose.watch import History, Watch
+from graphexec.compose.wrapper import can_inline
 from graphexec.graph.attrs import PythonValue
 from graphexec.graph.dtypes import DType
 from graphexec.graph.node import Output
@@ -100,15 +101,11 @@ class GraphRecorder(Recorder):
         name = getattr(runnable, "name", "step")
         if isinstance(runnable, Signature | Batched | BoundStep):
             return _call_model(name, runnable, args, kwargs)
-        if (
-            not hasattr(runnable, "__wrapped__")
-            or runnable.timeout is not None
-            or getattr(runnable, "run_id", None)
-        ):
+        if not can_inline(runnable):
             return self.call(name, lambda *args, **kwargs: runnable._run(args, kwargs), args, kwargs)
         # It is traced in place. A call node would hold back each result until the slowest was ready.
         with self.named(name):
-            return self.in_scope(runnable.__wrapped__, args, kwargs)
+            return self.in_scope(runnable.python, args, kwargs)
 
     def tensor_op(
         self, name: str, build: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], is_pure: bool
