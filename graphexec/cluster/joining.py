@@ -6,14 +6,14 @@ import os
 from typing import Any
 
 import ray
-from ray._private.node import Node
+from ray._private import node
 
 from graphexec.errors import FailedPreconditionError
 from graphexec.system.cgroups import cores
 
 
 def join_ray() -> None:
-    """Join the cluster that Ray is configured for, or start a local one that sends no usage reports.
+    """Join the cluster that `ray.init` finds, or else start a local one that sends no usage reports.
 
     Call this on the user's own thread: Ray's processes end with the thread that started them.
     """
@@ -22,15 +22,16 @@ def join_ray() -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # The dashboard's process sends the usage reports. It asks the clouds' metadata servers where it is even
     # when both it and the reports are turned off, so it must not start at all.
-    if (start_dashboard := vars(Node).get("start_api_server")) is None:
+    ray_node: Any = node.Node
+    if (start_dashboard := vars(ray_node).get("start_api_server")) is None:
         raise FailedPreconditionError(
             "this release of Ray cannot be started without its reports; call ray.init first"
         )
     try:
-        Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+        ray_node.start_api_server = lambda *args, **kwargs: None
         ray.init()
     finally:
-        Node.start_api_server = start_dashboard  # type: ignore[method-assign]
+        ray_node.start_api_server = start_dashboard
 
 
 def granted_cpus() -> int:

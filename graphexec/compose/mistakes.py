@@ -29,11 +29,16 @@ def is_users_frame(frame: FrameType) -> bool:
 
 
 def is_library(module: str | None, frame: FrameType) -> bool:
-    """Say whether a module is Python's own or an installed one, and not of the same package as a frame."""
+    return is_library_of(module, frame.f_globals.get("__name__", ""))
+
+
+def is_library_of(module: str | None, user: str) -> bool:
+    """Say whether a module is Python's own or an installed one, and not of the same package as another."""
+    if not is_users(module):
+        return True
     package = (module or "").partition(".")[0]
-    is_installed = "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
-    is_own = package == frame.f_globals.get("__name__", "").partition(".")[0]
-    return not is_users(module) or (is_installed and not is_own)
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package != user.partition(".")[0] and "-packages" in path
 
 
 def users_frame() -> FrameType:

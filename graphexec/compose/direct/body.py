@@ -16,6 +16,7 @@ from graphexec.compose import nests
 from graphexec.compose.direct import control
 from graphexec.compose.direct.loans import Loans
 from graphexec.compose.direct.ordering import Access, Order, Targets, Uses
+from graphexec.compose.direct.outer_variables import OuterVariables
 from graphexec.compose.direct.pending import ATOMS, Call, Pending, has_async_methods, used_elsewhere
 from graphexec.compose.direct.purity import only_reads
 from graphexec.compose.direct.sharing import Sharing
@@ -43,6 +44,7 @@ class Shared:
     instrumentation: Instrumentation | None = None
     sharing: Sharing | None = None  # only in a durable run
     clean: dict[int, Any] = field(default_factory=dict)  # for Snapshot
+    outer_variables: dict[int, tuple[OuterVariables, Any]] = field(default_factory=dict)  # by kernel
 
     def needs_stand_in(self, value: Any) -> bool:
         """A body cannot await, and a journal must see all that is done with a resource."""
@@ -202,6 +204,11 @@ class Body(Recorder):
         for source in sources:
             self._depend(call, source)
 
+    def watch_outer_state(self, call: Call, variables: OuterVariables) -> None:
+        if variables:
+            self.loans = self.loans or Loans(self._function, self.shared.clean)
+            self.loans.share(call, variables)
+
     def _waitable(self, other: Call) -> Call:
         """Only a body that Python would have run to its end by now can be waited for with no deadlock."""
         path = getattr(other.body, "path", None)
@@ -237,7 +244,17 @@ class Body(Recorder):
             else self.add(name, kernel, args)
         )
         call.reports = reports
+        if variables := (self.shared.outer_variables.get(id(kernel)) or self._outer_variables(call))[0]:
+            self.watch_outer_state(call, variables)
         return self.result_of(call)
+
+    def _outer_variables(self, call: Call) -> tuple[OuterVariables, Any]:
+        """An op that a body made is new each time, so only the others are worth remembering."""
+        function = call.python()[0]
+        found = OuterVariables([function], into_ops=True), call.function
+        if call.reports and not call.is_local_op and type(call.function) is not partial:
+            self.shared.outer_variables[id(call.function)] = found
+        return found
 
     # What is done to stand-ins
 
@@ -263,9 +280,10 @@ class Body(Recorder):
         self, kernel: Kernel, method: Pending, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         given = (method, *args, *kwargs.values())
-        return self.result_of(
-            self.add("call", kernel, given, Uses.give, ([method], Uses.write), tuple(kwargs))
-        )
+        call = self.add("call", kernel, given, Uses.give, ([method], Uses.write), tuple(kwargs))
+        if method._call.value is not UNKNOWN:
+            self.watch_outer_state(call, OuterVariables([method._call.value], into_ops=True))
+        return self.result_of(call)
 
     def is_in_use(self, stand_in: Pending) -> bool:
         """Say whether a call that has been recorded may yet change what a stand-in stands for."""

@@ -15,6 +15,7 @@ from graphexec.compose import bytecode, nests
 from graphexec.compose import control as public
 from graphexec.compose.concurrent import Exceptions, run_catch, run_map, run_race, run_timeout
 from graphexec.compose.direct.ordering import Uses
+from graphexec.compose.direct.outer_variables import OuterVariables
 from graphexec.compose.direct.pending import Pending
 from graphexec.compose.direct.purity import only_reads
 from graphexec.compose.direct.reach import looked_at
@@ -47,6 +48,7 @@ def _add(
     call = body.add(
         name, kernel, (*steering, *operands, *bodies.values()), Uses.give, targets, tuple(bodies), op
     )
+    body.watch_outer_state(call, OuterVariables([*functions, *operands], into_ops=True))
     return body.result_of(call)
 
 

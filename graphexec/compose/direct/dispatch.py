@@ -142,12 +142,16 @@ class BodyRun(Dispatch):
             args, copies = snapshot.restore(call.args, keeps)
         except CannotCopyError:
             raise changed_twice(call) from None
-        before = originals(call)
+        if call.outer_state is not None:
+            loans.check_outer_state(call)
+        before, outer_state = originals(call), call.outer_state and call.outer_state.refreshed()
         with ExitStack() as stack:
             for variable, value in (call.context or {}).items():
                 stack.callback(variable.reset, variable.set(value))
             result = await self._start(call, args)
         self._check_changes(call, before, copies)
+        if outer_state and (changes := outer_state.changes()):
+            loans.check_reads(call, changes, is_deep=False)
         return result
 
     def _check_changes(self, call: Call, before: list[Entry], copies: list[Copy]) -> None:
@@ -217,7 +221,8 @@ class BodyRun(Dispatch):
 
 def _release(call: Call) -> None:
     """A frame leads to its stand-ins, and those back to it."""
-    call.site = call.args = call.snapshot = call.positions = call.function = call.body = None  # type: ignore[assignment]
+    call.site = call.args = call.positions = ()  # type: ignore[assignment]
+    call.snapshot = call.outer_state = call.function = call.body = None
     if call.ended is not None and not call.ended.done():
         call.ended.set_result(None)
 

@@ -61,7 +61,7 @@ class Loads:
         return [
             load
             for load, is_same in self.after(offset)
-            if is_same and type(load.name) is str and (_is_store(load.consumer) or self._is_method(load))
+            if is_same and type(load.name) is str and (is_store(load.consumer) or self._is_method(load))
         ]
 
     def _is_method(self, load: Load) -> bool:
@@ -69,7 +69,7 @@ class Loads:
         return is_called and bool(load.keys)
 
     def _stores_after(self, offset: int) -> list[Load]:
-        return [x for x in self.uses_after(offset) if _is_store(x.consumer) or x.keys[-1] in WRITERS]
+        return [x for x in self.uses_after(offset) if is_store(x.consumer) or x.keys[-1] in WRITERS]
 
     def _successors(self, at: int) -> list[int]:
         each = self._listed[at]
@@ -123,7 +123,7 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     return (instruction.opname, instruction.argrepr) in (("BINARY_SUBSCR", ""), ("BINARY_OP", "[]"))
 
 
-def _is_store(instruction: dis.Instruction) -> bool:
+def is_store(instruction: dis.Instruction) -> bool:
     return instruction.opname in STORES or bytecode.is_in_place(instruction)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from graphexec.compose import bytecode
 from graphexec.compose.mistakes import TraceError, mistake
 from graphexec.compose.op import call_on_loop, policy_of
+from graphexec.compose.policy import Policy
 from graphexec.compose.recording import Site, open_recorder
 from graphexec.compose.stand_ins import (
     NAME_IN_ERRORS,
@@ -42,6 +43,7 @@ class Call:
     has_effect = is_suspended = False
     snapshot: Any = None
     positions: Sequence[Any] = ()  # where the body was, if it lent the call something that can change
+    outer_state: Any = None  # what it shares with its body by name, and may change
     context: Mapping[Any, Any] | None = None  # the context variables that the body had set
     others: Sequence[Call] = ()  # the calls of other bodies that it waits for
     ended: Future[None] | None = None  # It is there once another body waits for it.
@@ -58,6 +60,21 @@ class Call:
         self.value: Any = UNKNOWN
         self.awaits, self.reports, self.waits_for = True, False, 0
         self.successors: Any = ()
+
+    @property
+    def is_local_op(self) -> bool:
+        """Whether its op was made in a body. That op's function is then its first argument."""
+        return getattr(self.function, "__func__", None) is Policy.call_as
+
+    def python(self) -> tuple[Any, Sequence[Any]]:
+        """Return the function that does its work, and what that is given by position."""
+        args = self.args[: len(self.args) - len(self.keywords)]
+        if self.is_local_op:
+            return args[0], args[1:]
+        if self.function is call_on_loop and args[0]._call.value is not UNKNOWN:
+            return args[0]._call.value, args[1:]
+        policy = getattr(self.function, "__self__", None)
+        return policy.function if type(policy) is Policy else self.function, args
 
 
 class Pending(StandIn):

@@ -29,8 +29,8 @@ _OUTLINE = ("shape", "dtype", "ndim", "size")
 class Search:
     """With `sets`, an attribute or a key counts only where it is assigned.
 
-    With `reaches`, a dict to remember them in, it also looks inside large data. Otherwise the changes are
-    such data, whose length and whose items on their way to an op do not count.
+    If it `is_deep` it also looks inside large data, and keeps what each leads to in `reaches`. With no
+    `reaches` the changes are such data, whose length and whose items on their way to an op do not count.
     """
 
     def __init__(
@@ -39,10 +39,12 @@ class Search:
         reaches: dict[int, Any] | None,
         into_ops: bool = False,
         sets: bool = False,
+        is_deep: bool = True,
     ) -> None:
         self._changes, self._reaches, self._into_ops, self._sets = {*changes}, reaches, into_ops, sets
         self._changed = {container for container, key in changes if key is None}
         self._seen: set[Hashable] = set()
+        self._is_deep = is_deep
 
     def load(self, code: CodeType, load: Load, variables: Variables, may_return: bool = False) -> bool:
         consumer, is_handed_on = (
@@ -53,7 +55,7 @@ class Search:
             is_kept = consumer.startswith("STORE") and not self._into_ops
             return not (is_kept or is_handed_on) and self._code(load.name, variables, load.name.co_varnames)
         if (None, load.name) in self._changes:
-            return True
+            return load.name not in code.co_varnames or load.name in code.co_cellvars  # Else it is a local.
         is_set = consumer == "STORE_ATTR" and not load.is_wrapped
         value, keys = variables.get(load.name), (*load.keys, *[load.consumer.argval] * is_set)
         while (
@@ -86,7 +88,7 @@ class Search:
         if identity(value) in self._changed:
             return True
         snapshot = Snapshot([value])
-        if self._reaches is None or not snapshot.large():
+        if self._reaches is None or not (self._is_deep and snapshot.large()):
             return not self._changed.isdisjoint(snapshot.identities())
         if id(value) not in self._reaches:
             self._reaches[id(value)] = value, Snapshot([value], exact=True, copies=False).identities()

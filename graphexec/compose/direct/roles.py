@@ -13,7 +13,6 @@ from graphexec.compose.direct.sharing import Sharing
 from graphexec.compose.durable import ask_nobody
 from graphexec.compose.mistakes import mistake
 from graphexec.compose.op import call_on_loop
-from graphexec.compose.policy import Policy
 from graphexec.compose.recording import close_scope
 from graphexec.compose.resource import enter_resource, new_scope
 
@@ -84,9 +83,8 @@ def describe(calls: Iterable[Call], sharing: Sharing) -> Iterator[Terms]:
             depth += 1
         elif call.function is close_scope and not (depth := depth - 1):
             role = Role.CLOSE
-        is_local = getattr(call.function, "__func__", None) is Policy.call_as
         inside = block if depth or role is Role.CLOSE else None
-        yield Terms(role, call.name, sharing, inside, call.keywords, is_local)
+        yield Terms(role, call.name, sharing, inside, call.keywords, call.is_local_op)
 
 
 def _role_of(call: Call) -> Role:

@@ -124,8 +124,7 @@ class Snapshot:
         return {identity(each.value) for each in self.entries.values()}
 
     def large(self) -> list[Change]:
-        """Return, as changes that might be made, the containers that are known only by their lengths."""
-        return [(identity(each.value), None) for each in self.entries.values() if type(each.items) is int]
+        return large_among(self.entries.values())
 
     def holding(self, calls: Collection[Call]) -> list[Change]:
         """Return the places of these calls' stand-ins, as the changes that filling them in will be."""
@@ -146,6 +145,11 @@ class Snapshot:
             return list(values), []
         restorer = _Restorer(self.entries, dict(self.stale))
         return [restorer.build(value, keeps) for value in values], restorer.copies
+
+
+def large_among(entries: Iterable[Entry]) -> list[Change]:
+    """Return, as changes that might be made, the containers that are known only by their lengths."""
+    return [(identity(each.value), None) for each in entries if type(each.items) is int]
 
 
 def _named(items: Any) -> Iterable[tuple[Any, Any]]:

@@ -49,7 +49,7 @@ class CallTracer:
         key = (*map(dtype_of, values), *bound.kwargs)
         with self._lock:
             if key not in self._static:
-                self._static[key] = self._trace(python, bound, Rules.STATIC)
+                self._static[key] = self._trace(python, bound, Rules.STATIC, with_values=False)
         return self._static[key], values
 
     def picture(self, python: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> TracedGraph:
@@ -74,11 +74,7 @@ class CallTracer:
         return bound
 
     def _trace(
-        self,
-        python: Callable[..., Any],
-        bound: inspect.BoundArguments,
-        rules: Rules,
-        with_values: bool = False,
+        self, python: Callable[..., Any], bound: inspect.BoundArguments, rules: Rules, with_values: bool
     ) -> TracedGraph:
         count, values = len(bound.args), [*bound.args, *bound.kwargs.values()]
         # All that `*rest` takes are called "rest".
