@@ -23,7 +23,7 @@ from graphexec.errors import AlreadyExistsError, InvalidArgumentError
 from graphexec.formats.saver import has_state
 from graphexec.framework.registry import KernelDef, kernels_for, register_kernel, registered_ops
 from graphexec.graph.graph import Graph
-from graphexec.graph.op_syntax import format_row
+from graphexec.graph.op_syntax import format_row, split_row
 from graphexec.graph.op_table import find_op, register_op
 from graphexec.graph.weights import Weights
 from graphexec.runtime.engine import Engine
@@ -89,6 +89,9 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         match value:
             case Composed():  # Its function goes as state, since that may refer back to it.
+                if value._journal is not None:
+                    message = f"{value.name} has a journal, which a replica would not keep"
+                    raise InvalidArgumentError(f"{message}. Keep it here, and have it call the pool")
                 state = value.python, value.options, value.timeout
                 return object.__new__, (Composed,), state, None, None, _compose
             case Variable():
@@ -157,8 +160,7 @@ def _bind(session: Session, request: Request, pack: Any, timeout: float | None) 
 
 
 def _declare(row: str) -> None:
-    name, *columns = row.split("\t")
-    inputs, outputs, attrs, flags = (column.split("; ") if column else [] for column in columns)
+    name, (inputs, outputs, attrs, flags) = split_row(row)
     with suppress(AlreadyExistsError):  # It is one of TensorFlow's.
         register_op(name, inputs=inputs, outputs=outputs, attrs=attrs, stateful="stateful" in flags)
 

@@ -59,12 +59,8 @@ class _RemotePlan(Plan):
     """For a streamed step, `watch` is the pickled filter of nodes, which the replica applies."""
 
     def __init__(self, backend: RemoteBackend, entry: Function, graph: Graph, watch: bytes | None) -> None:
-        self._backend, self._replicas, self._request, self._watch = (
-            backend,
-            backend.started(),
-            Request.of(entry),
-            watch,
-        )
+        self._backend, self._replicas = backend, backend.started()
+        self._request, self._watch = Request.of(entry), watch
         self._acting = outside_effect(
             entry, graph.library, backend.kernels, find_writes(entry, graph).to_unused_seeds
         )

@@ -110,9 +110,8 @@ class Replica:
     def _resolve(self, request: Request, inputs: Sequence[Any]) -> Resolved:
         """A composed function has one input, which is its arguments, and one result."""
         if isinstance(self._model, Session):
-            return self._model.engine.executable(
-                list(request.fetches), request.feeds, request.targets
-            ), inputs
+            feeds, fetches, targets = request
+            return self._model.engine.executable(list(fetches), feeds, targets), inputs
         return cast(Resolved, self._model.resolve(*inputs[0]))
 
     def _outgoing(self, results: Any, as_pickle: bool) -> Any:

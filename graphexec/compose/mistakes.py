@@ -24,6 +24,10 @@ def is_users(module: str | None) -> bool:
     return package not in _NOT_THE_USERS and not package.startswith("namedtuple_")
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
 def is_users_frame(frame: FrameType) -> bool:
     return is_users(frame.f_globals.get("__name__"))
 
@@ -37,7 +41,7 @@ def is_library_of(module: str | None, user: str) -> bool:
     if not is_users(module):
         return True
     package = (module or "").partition(".")[0]
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    path = getattr(sys.modules.get(module or ""), "__file__", None) or ""  # A namespace package has none.
     return package != user.partition(".")[0] and "-packages" in path
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.compose import bytecode
-from graphexec.compose.mistakes import TraceError, is_library, is_users_frame, mistake, quoted
+from graphexec.compose.mistakes import TraceError, is_library, is_users_frame, mistake, package_of, quoted
 from graphexec.runtime.runnable import call_recorder
 
 UNKNOWN: Any = object()
@@ -60,7 +60,7 @@ _NUMBER = (
     "`int`, `float`, `range` or indexing a list",
     "Use gx.for_loop(0, n, 1, body, state) to count, gx.case to choose, or do it inside a @gx.op.",
 )
-_TEST_INSIDE = "Test it inside a @gx.op, or in a branch or a body that is given the value."
+TEST_INSIDE = "Test it inside a @gx.op, or in a branch or a body that is given the value."
 
 
 class StandIn:
@@ -88,13 +88,13 @@ class StandIn:
     __int__, __float__ = _needing_value(int, *_NUMBER), _needing_value(float, *_NUMBER)
     __index__ = _needing_value(operator.index, *_NUMBER)
     __len__ = _needing_value(len, "`len`", "Use gx.op(len)(value), or value.shape[0] for a tensor.")
-    __contains__ = _needing_value(operator.contains, "`in`", _TEST_INSIDE)
+    __contains__ = _needing_value(operator.contains, "`in`", TEST_INSIDE)
     __hash__ = _needing_value(hash, "A dict key or a member of a set", "Look it up inside a @gx.op.")
     __array__ = _needing_value(
         np.asarray, "np.array or np.asarray", "Use gx.tensor(value, dtype), or a @gx.op."
     )
     _as_text = _needing_value(repr, *_TEXT)
-    _class = _needing_value(type, "`isinstance` or `match`", _TEST_INSIDE)
+    _class = _needing_value(type, "`isinstance` or `match`", TEST_INSIDE)
     _iterate = _needing_value(
         iter, "`for` or `*`", "Use gx.map(function, items), or gx.scan(body, state, items) to go in order."
     )
@@ -118,19 +118,13 @@ class StandIn:
     def __class__(self) -> Any:
         """`isinstance` asks for this where the type itself does not match."""
         caller: Any = sys._getframe(1)
-        while (
-            caller.f_back
-            and caller.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
-        ):
+        while caller.f_back and package_of(caller) in sys.stdlib_module_names:
             caller = caller.f_back
         return self._class() if call_recorder.get() is not None and is_users_frame(caller) else type(self)
 
 
 def _is_debugger(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] not in (
-        "bdb",
-        "_pydevd_bundle",
-    ):
+    while frame is not None and package_of(frame) not in ("bdb", "_pydevd_bundle"):
         frame = frame.f_back
     return frame is not None
 

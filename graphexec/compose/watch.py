@@ -22,7 +22,14 @@ from typing import Any, NamedTuple
 
 from graphexec.compose import bytecode
 from graphexec.compose.mistakes import is_library, is_users, is_users_frame, not_awaited, quoted, users_frame
-from graphexec.compose.stand_ins import NAME_IN_ERRORS, UNKNOWN, is_stand_in, needed_by, needs_value
+from graphexec.compose.stand_ins import (
+    NAME_IN_ERRORS,
+    TEST_INSIDE,
+    UNKNOWN,
+    is_stand_in,
+    needed_by,
+    needs_value,
+)
 from graphexec.compose.wrapper import unwrapped
 
 _TESTS = ("IS_OP", "MATCH_SEQUENCE", "MATCH_MAPPING")
@@ -151,8 +158,7 @@ def _python_of(value: Any) -> tuple[FunctionType | None, Any]:
 
 
 def _blind(place: str = "") -> Exception:
-    fix = "Test it inside a @gx.op, or in a branch or a body that is given the value."
-    return needs_value("`is`, `type` or `match`", fix, place)
+    return needs_value("`is`, `type` or `match`", TEST_INSIDE, place)
 
 
 def _variable(frame: FrameType, name: str) -> Any:

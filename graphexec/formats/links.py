@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from graphexec.formats.access import real
+
 # To link to a file in one of these, you must know the hash of its content or its build.
 _KNOWN_STORES = re.compile(
     r"/[0-9a-f]{2}/[0-9a-f]{30}\Z"  # DVC
@@ -33,7 +35,7 @@ def stored_targets(main: Path, entries: Iterable[Path]) -> tuple[Path, ...]:
     pending = list(entries)
     for entry in pending:
         if os.path.islink(entry):
-            target = _real(entry)
+            target = real(entry)
             is_stored = _KNOWN_STORES.search(str(target)) or (store and target.is_relative_to(store))
             if not is_stored or target in found:
                 continue
@@ -44,7 +46,7 @@ def stored_targets(main: Path, entries: Iterable[Path]) -> tuple[Path, ...]:
 
 def _store_of(main: Path) -> Path | None:
     """A folder that encloses the model is no store: it may be a home, into which an archive was unpacked."""
-    target, folder = _real(main), _real(main.parent)
+    target, folder = real(main), real(main.parent)
     hashed = _HASHED_NAME.search(str(target))
     choices = [Path(str(target)[: hashed.start()] or "/"), target.parent] if hashed else [target.parent]
     return next((store for store in choices if not folder.is_relative_to(store)), None)
@@ -53,7 +55,3 @@ def _store_of(main: Path) -> Path | None:
 def _links_and_folders(folder: Path) -> Iterator[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
         yield from (Path(entry) for entry in entries if entry.is_symlink() or entry.is_dir())
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))

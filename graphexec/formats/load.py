@@ -18,7 +18,7 @@ from graphexec.graph import files, proto
 from graphexec.graph.graph import Graph
 from graphexec.graph.weights import Weights
 
-_SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _SUBFOLDERS = ("assets", "variables")
 
 log = logging.getLogger("graphexec")
@@ -114,7 +114,7 @@ def _graph_in(folder: Path) -> Path:
 
 
 def _graph_directly_in(folder: Path) -> Path | None:
-    for name in (*_SAVED_MODEL_NAMES, "export.meta"):
+    for name in (*SAVED_MODEL_NAMES, "export.meta"):
         if os.path.lexists(folder / name):
             return folder / name
     if os.path.lexists(chunked := folder / "saved_model.cpb"):
@@ -139,7 +139,7 @@ def _folders(path: Path | None) -> tuple[Path, ...]:
         return ()
     folder, *stores = own_folders(path.parent)
     own = parts = [folder / name for name in _SUBFOLDERS]
-    if path.name in _SAVED_MODEL_NAMES:
+    if path.name in SAVED_MODEL_NAMES:
         own, parts = [folder], [*parts, folder / "assets.extra", *filter(os.path.islink, folder.glob("*"))]
     return *own, *stores, *links.stored_targets(path, parts)
 

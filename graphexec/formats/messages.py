@@ -10,6 +10,7 @@ from contextlib import suppress
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from graphexec.formats.misspellings import first_misspelling
 from graphexec.formats.near_misses import HEAD, not_a_graph
 from graphexec.graph import proto
 
@@ -25,9 +26,10 @@ def parse(content: bytes, origin: str, name: str = "") -> proto.Message:
             if _holds_a_graph(message := getattr(proto, kind).FromString(content)):
                 return message
     try:
-        if _holds_a_graph(message := _parse_text(content)):
+        message, misspelling = _parse_text(content)
+        if misspelling is None and _holds_a_graph(message):
             return message
-        fault = "it has no node with a name and an op"
+        fault = misspelling or "it has no node with a name and an op"
     except text_format.ParseError as error:
         fault = _complaint(error)
     except UnicodeDecodeError as error:
@@ -58,12 +60,14 @@ def as_text(content: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
 
 
-def _parse_text(content: bytes) -> proto.Message:
+def _parse_text(content: bytes) -> tuple[proto.Message, str | None]:
+    """Return the message, and what is wrong with its spelling if anything is."""
     text = _PACKED.sub(r"\1", as_text(content))
     first_field = text_format.Tokenizer(text.split("\n")).token
     kinds = (getattr(proto, kind) for kind in KINDS)
     kind = next((kind for kind in kinds if first_field in kind.DESCRIPTOR.fields_by_name), proto.GraphDef)
-    return text_format.Parse(text, kind(), allow_unknown_field=True, allow_unknown_extension=True)
+    message = text_format.Parse(text, kind(), allow_unknown_field=True, allow_unknown_extension=True)
+    return message, first_misspelling(text, kind.DESCRIPTOR)
 
 
 def _complaint(error: text_format.ParseError) -> str:

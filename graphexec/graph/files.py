@@ -145,7 +145,6 @@ def _remove_abandoned_drafts(folder: Path) -> None:
         for entry in entries:
             if _DRAFT.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                 with suppress(OSError), open(entry, "rb") as file:
-                    if time.time() - entry.stat().st_mtime > _ABANDONED_AFTER_SECONDS and not _is_locked(
-                        file
-                    ):
+                    is_old = time.time() - entry.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+                    if is_old and not _is_locked(file):
                         os.unlink(entry)

@@ -27,9 +27,14 @@ _ATTR = re.compile(
 _WORDS = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
 
 
-def parse_row(row: str) -> OpDef:
+def split_row(row: str) -> tuple[str, list[list[str]]]:
+    """Return the op's name, and the specs in each other column."""
     name, *columns = row.split("\t")
-    inputs, outputs, attrs, flags = (column.split("; ") if column else [] for column in columns)
+    return name, [column.split("; ") if column else [] for column in columns]
+
+
+def parse_row(row: str) -> OpDef:
+    name, (inputs, outputs, attrs, flags) = split_row(row)
     removed_in = next((int(flag.split()[-1]) for flag in flags if flag.startswith("removed in")), None)
     return replace(parse_specs(name, inputs, outputs, attrs, "stateful" in flags), removed_in=removed_in)
 

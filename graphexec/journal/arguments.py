@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import inspect
 import io
-import sys
 from collections.abc import Collection, Container, Iterator, Sequence
 from functools import lru_cache, partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from graphexec.compose.direct.containers import cell_items
 from graphexec.compose.direct.pending import Pending
-from graphexec.compose.mistakes import is_users
+from graphexec.compose.mistakes import is_library_of
 from graphexec.compose.op import policy_of
 from graphexec.journal.codec import (
     SCALARS,
@@ -197,5 +196,4 @@ def _makes_handles(cls: type) -> bool:
     acts = _has_ops(cast(Any, cls)) or any(map(inspect.iscoroutinefunction, members.values()))
     if acts or members.keys() & {"__call__", "__enter__", "close"} or issubclass(cls, ModuleType):
         return True
-    path = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    return (not is_users(cls.__module__) or "-packages" in path) and cls.__eq__ is object.__eq__
+    return is_library_of(cls.__module__, "") and cls.__eq__ is object.__eq__

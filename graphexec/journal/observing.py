@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphexec.analysis import NodeReport, Observation, Summary
-from graphexec.graph.attrs import listed
+from graphexec.analysis.parts import functions_by_attr
 from graphexec.graph.function import Function
+from graphexec.graph.library import Library
 
 _FRAME = re.compile(r"(.*?)/([^/]+)#(\d+)/")
 _MAX_PREVIEW = 200
@@ -49,11 +50,8 @@ def _ops(function: Function, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield the name and the op of each node in a picture."""
     for node in function.nodes:
         yield prefix + node.name, node.op
-        for attr, value in node.attrs.items():
-            for position, each in enumerate(listed(value)):
-                if isinstance(each, Function):
-                    label = attr if each is value else f"{attr}[{position}]"
-                    yield from _ops(each, f"{prefix}{node.name}/{label}/")
+        for label, inner in functions_by_attr(node, Library()).items():
+            yield from _ops(inner, f"{prefix}{node.name}/{label}/")
 
 
 def _name(address: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ _RESTART_SECONDS = 0.1
 
 class Batched(Runnable):
     """What `Signature.batched` returns. It is called as the signature is. `stream` runs alone."""
+
+    _turn: AbstractAsyncContextManager[Any] = nullcontext()
 
     def __init__(self, signature: Runnable, max_size: int, max_wait: float) -> None:
         if max_size < 1 or not max_wait >= 0:
@@ -63,7 +66,8 @@ class Batched(Runnable):
         inputs = executable.inputs(values)
         await self._refuse_writes(executable)
         if not 0 < (rows := _count_rows(inputs)) <= self.max_size:
-            return await executable.run(inputs, self.timeout)
+            async with self._turn:
+                return await executable.run(inputs, self.timeout)
         executable.session.check_open()
         key = (asyncio.get_running_loop(), executable, *map(_shared_part, inputs))
         if (batch := self._gathering.get(key)) is not None and batch.size + rows > self.max_size:
@@ -81,9 +85,8 @@ class Batched(Runnable):
         inputs = executable.inputs(values)
         await self._refuse_writes(executable)
         if _count_rows(inputs):
-            for size in sorted(
-                {self._rounded(1 << power) for power in range(self.max_size.bit_length() + 1)}
-            ):
+            sizes = {self._rounded(1 << power) for power in range(self.max_size.bit_length() + 1)}
+            for size in sorted(sizes):
                 batch = [x[:1].repeat(size, axis=0) if x.ndim else x for x in inputs]
                 await executable.run(batch, self.timeout, compile_now=True)
         return await self._run(args, kwargs)
@@ -103,6 +106,13 @@ class Batched(Runnable):
 
     def _rounded(self, rows: int) -> int:
         return min(1 << (rows - 1).bit_length(), self.max_size)
+
+
+def taking_turns(batched: Batched, turns: asyncio.Semaphore) -> Batched:
+    """Return a twin whose runs each hold one of `turns`. A batch goes on growing while it waits for one."""
+    twin = batched.with_options()
+    twin._turn = turns
+    return twin
 
 
 def _count_rows(inputs: Sequence[Array]) -> int:
@@ -126,7 +136,7 @@ class _RowBatch(Batch):
     def __init__(
         self, owner: Batched, key: Hashable, executable: Executable, inputs: Sequence[Array]
     ) -> None:
-        self.owner, self.executable = owner, executable
+        self.owner, self.executable, self.turn = owner, executable, owner._turn
         # These are copies, since the first caller may leave and reuse its arrays.
         self.scalars = {at: x.copy() for at, x in enumerate(inputs) if not x.ndim}
         self.running: asyncio.Timeout | None = None

@@ -1,7 +1,7 @@
 """Gathering concurrent requests into a batch, for `Batched` and for ops that take a list.
 
-A batch takes requests until it is full or its first has waited long enough. If it fails, it is run again in
-halves, until the error has one owner.
+A batch takes requests until it is full, or until its first has waited long enough and its turn has come. If
+it fails, it is run again in halves, until the error has one owner.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import Context
 from typing import Any, NamedTuple
 
@@ -31,12 +31,14 @@ class Request(NamedTuple):
 class Batch(ABC):
     """It stays in `gathering`, under `key`, for as long as it takes requests."""
 
+    turn: AbstractAsyncContextManager[Any] = nullcontext()  # It is held while the batch runs.
+
     def __init__(self, gathering: dict[Hashable, Any], key: Hashable, max_size: int, max_wait: float) -> None:
         self._gathering, self._key, self._max_size = gathering, key, max_size
         self._requests: list[Request] = []
         self.size = self._callers = 0
-        self.loop, self._sealed = asyncio.get_running_loop(), asyncio.Event()
-        self._timer = self.loop.call_later(max_wait, self.seal)
+        self.loop, self._is_due = asyncio.get_running_loop(), asyncio.Event()
+        self._timer = self.loop.call_later(max_wait, self._is_due.set)
         self._task = spawn(self.serve(), Context())  # It belongs to no one caller, so it takes no context.
         self._task.add_done_callback(self.end)
         gathering[key] = self
@@ -54,8 +56,8 @@ class Batch(ABC):
 
     def seal(self) -> None:
         """Take no more requests."""
-        if not self._sealed.is_set():
-            self._sealed.set()
+        if self._gathering.get(self._key) is self:
+            self._is_due.set()
             self._timer.cancel()
             del self._gathering[self._key]
 
@@ -81,8 +83,10 @@ class Batch(ABC):
         return outcome
 
     async def serve(self) -> None:
-        await self._sealed.wait()
-        await self.serve_group(self._requests)
+        await self._is_due.wait()
+        async with self.turn:
+            self.seal()
+            await self.serve_group(self._requests)
 
     async def serve_group(self, group: Sequence[Request]) -> None:
         while group := [request for request in group if not request.reply.done()]:

@@ -13,7 +13,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from graphexec.errors import InvalidArgumentError, NotFoundError, OpError
 from graphexec.graph import proto
@@ -33,11 +33,19 @@ Load: TypeAlias = Callable[[str, int, Storage, str, Listing], Awaitable[Version]
 
 @dataclass
 class _Attempts:
-    """What is known of a folder that is not being served, for as long as its files stay the same."""
+    """What is known of a folder that has yet to load, for as long as its files stay the same."""
 
     listing: Listing
     failures: int = 0
     retry_at: float = 0.0
+
+
+class _Source(NamedTuple):
+    """Where a version was loaded from, and the files that were there."""
+
+    base_path: str
+    folder: str
+    listing: Listing
 
 
 @dataclass
@@ -53,7 +61,7 @@ class Model:
         self.latest: Version | None = None
         self.problem: OpError | None = None  # what last went wrong
         self._available: dict[int, Version] = {}
-        self._folders: dict[int, tuple[str, str]] = {}  # the base path and the folder of each of those
+        self._sources: dict[int, _Source] = {}  # of each of those
         self._labels: dict[str, int] = {}
         self._states: dict[int, _State] = {}
         self._attempts: dict[str, _Attempts] = {}
@@ -89,7 +97,7 @@ class Model:
         try:
             folders = await asyncio.to_thread(storage.versions)
             # A folder that goes and comes back may hold another model.
-            self._folders = {each: self._folders[each] for each in self._folders.keys() & folders.keys()}
+            self._sources = {each: self._sources[each] for each in self._sources.keys() & folders.keys()}
             allowed = folders.keys() if config.specific is None else folders.keys() & config.specific
             if not allowed:
                 raise NotFoundError(f"{config.base_path!r} has no SavedModel, and no version to serve")
@@ -107,13 +115,21 @@ class Model:
 
     async def _provide(self, storage: Storage, number: int, folder: str, settle: bool) -> bool:
         """Say whether a version is available from this folder, having tried to load it if that is due."""
-        if self._folders.get(number) == (storage.base_path, folder):
-            return True
+        source = self._sources.get(number)
+        if source and (source.base_path, source.folder) != (storage.base_path, folder):
+            source = None
         try:
+            if source and not await asyncio.to_thread(storage.assets_have_grown, folder, source.listing):
+                return True
             listing = await asyncio.to_thread(storage.listing, folder)
         except OpError as error:
             self._note(error, f"Cannot list version {number} of {self.config.name!r}")
-            return False
+            return source is not None
+        return await self._load_if_due(storage, number, folder, listing, settle) or source is not None
+
+    async def _load_if_due(
+        self, storage: Storage, number: int, folder: str, listing: Listing, settle: bool
+    ) -> bool:
         if (attempts := self._attempts.get(folder)) is None or attempts.listing != listing:
             attempts = self._attempts[folder] = _Attempts(listing)
             if settle:
@@ -128,7 +144,7 @@ class Model:
             return False
         del self._attempts[folder]
         self._retire(self._available.keys() & {number})
-        self._available[number], self._folders[number] = version, (storage.base_path, folder)
+        self._available[number], self._sources[number] = version, _Source(storage.base_path, folder, listing)
         self._states[number], self.latest = _State("AVAILABLE"), self._available[max(self._available)]
         self.problem = None
         log.info("Serving %s, from %r.", version, folder)
@@ -166,7 +182,7 @@ class Model:
 
     def _retire(self, numbers: set[int]) -> None:
         for number in numbers:
-            self._folders.pop(number, None)
+            self._sources.pop(number, None)
             self._states[number] = _State("UNLOADING")
             self._draining.add(task := asyncio.create_task(self._drain(self._available.pop(number))))
             task.add_done_callback(self._drained)

@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import fsspec
 
 from graphexec.errors import OpError, PathNotFoundError, PermissionDeniedError, UnavailableError
+from graphexec.formats.load import SAVED_MODEL_NAMES
 from graphexec.graph.files import reporting
 
-GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 # What the file systems call the facts that change when a file does.
 _STAMPS = ("size", "mtime", "created", "ETag", "etag", "generation", "LastModified", "last_modified")
+_SIZE = _STAMPS.index("size")
 
 Listing: TypeAlias = Mapping[str, tuple[Any, ...]]
 
@@ -49,7 +50,7 @@ class Storage:
             paths = {PurePosixPath(path).name: path for path in system.ls(root, detail=False)}
             numbered = {name: path for name, path in paths.items() if re.fullmatch("0*[0-9]{1,18}", name)}
             found = {int(name): path for name, path in sorted(numbered.items()) if system.isdir(path)}
-            if found or not paths.keys() & GRAPH_FILES:
+            if found or not paths.keys() & SAVED_MODEL_NAMES:
                 return found
             return {1: root if system.isdir(root) else system._parent(root)}
 
@@ -58,6 +59,14 @@ class Storage:
         with self._opened() as (system, _):
             found = system.find(folder, detail=True).items()
         return {path: tuple(map(about.get, _STAMPS)) for path, about in found}
+
+    def assets_have_grown(self, folder: str, listing: Listing) -> bool:
+        """An asset has no checksum, so only its growing shows that a copy had stalled partway through it."""
+        assets = f"{folder.rstrip('/')}/assets/"
+        if not any(path.startswith(assets) for path in listing):
+            return False
+        now = self.listing(assets)
+        return any(now[path][_SIZE] > listing[path][_SIZE] for path in now.keys() & listing.keys())
 
     def fetch(self, folder: str, listing: Listing, scratch: Path) -> Path:
         """Return a version's folder on this machine, having copied it into `scratch` if it is elsewhere."""

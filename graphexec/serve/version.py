@@ -16,17 +16,18 @@ import graphexec as gx
 from graphexec.compiler.unused_seeds import find_writes
 from graphexec.errors import InvalidArgumentError, NotFoundError, OpError, PathNotFoundError
 from graphexec.formats import messages, meta_graph
+from graphexec.formats.load import SAVED_MODEL_NAMES
 from graphexec.graph import dtypes, proto, shapes
 from graphexec.graph.node import Output
 from graphexec.graph.op_groups import PLACEHOLDERS
 from graphexec.graph.specs import Spec, tensor_names
+from graphexec.runtime.batching import taking_turns
+from graphexec.runtime.tiering.specializations import put_newest
 from graphexec.serve.admission import Admission
-from graphexec.serve.batches import Batches
 from graphexec.serve.config import Batching
 from graphexec.serve.metrics import Metrics
 from graphexec.serve.options import Options
 from graphexec.serve.status import message_of
-from graphexec.serve.storage import GRAPH_FILES
 from graphexec.system.cgroups import cores
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class Endpoint:
         try:
             if self.turns is None:
                 raise InvalidArgumentError("it changes state or draws random numbers")
-            self.call, self.batching = Batches(self.signature, batching, self.turns), batching
+            self.call, self.batching = taking_turns(self.signature.batched(*batching), self.turns), batching
         except InvalidArgumentError as error:
             self.run_alone(error)
 
@@ -74,9 +75,7 @@ class Endpoint:
         """Keep a few small requests, for the next version to warm up on."""
         sizes = (x.nbytes + (sum(map(len, x.flat)) if x.dtype.hasobject else 0) for x in inputs.values())
         if sum(x.size for x in inputs.values()) <= _MAX_RECENT_BYTES and sum(sizes) <= _MAX_RECENT_BYTES:
-            self.recent[tuple(x.shape for x in inputs.values())] = inputs
-            if len(self.recent) > _MAX_RECENT:
-                del self.recent[next(iter(self.recent))]
+            put_newest(self.recent, tuple(x.shape for x in inputs.values()), inputs, _MAX_RECENT)
 
     def misfit(self, inputs: Tensors) -> str | None:
         """Describe an input whose shape is not the one that the signature states."""
@@ -175,7 +174,7 @@ def _check_dense(specs: Mapping[str, Spec]) -> None:
 
 def read_saved_model(folder: Path, tags: str | None) -> tuple[gx.Graph, proto.Message]:
     """Return a version's graph, and its signatures just as they were saved. This blocks."""
-    path = next((folder / name for name in GRAPH_FILES if os.path.lexists(folder / name)), None)
+    path = next((folder / name for name in SAVED_MODEL_NAMES if os.path.lexists(folder / name)), None)
     graph = gx.load(path or folder, tags=tags)  # With no such file, this says what the folder holds instead.
     if path is None or graph.model.kind != "SavedModel":
         raise NotFoundError(f"{str(folder)!r} is not a SavedModel, so it has no signatures to serve")

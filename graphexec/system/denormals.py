@@ -49,16 +49,13 @@ flushing, keeping = partial(_call, True), partial(_call, False)
 
 @cache
 def _control() -> _Control:
+    # Older releases of NumPy work these out at first use, and would keep what a flush made of them.
     for dtype in (np.float16, np.float32, np.float64):
-        np.finfo(
-            dtype
-        )  # Older releases work these out at first use, and would keep what a flush made of them.
+        np.finfo(dtype)
     library = ctypes.PyDLL(None)
     if place := _CONTROL_WORDS.get((sys.platform, os.uname().machine)):
-        control, (word, bits) = (
-            _Control(library.fegetenv, library.fesetenv, _Environment(), _Environment()),
-            place,
-        )
+        word, bits = place
+        control = _Control(library.fegetenv, library.fesetenv, _Environment(), _Environment())
         control.get(control.flushing)
         control.get(control.keeping)
         control.flushing[word] |= bits

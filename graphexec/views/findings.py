@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import reduce
+from itertools import accumulate
 
 from graphexec.analysis import Change, Diff, NonFinite, Summary, text
 from graphexec.analysis.changes import Version
@@ -13,7 +13,7 @@ from graphexec.views.cards import Mark, Overlay
 from graphexec.views.details import section
 from graphexec.views.items import Item, Leaf, NameScope
 from graphexec.views.markup import Markup, join, side_by_side, table, tag
-from graphexec.views.outline import Outline
+from graphexec.views.outline import Outline, path_of
 from graphexec.views.tensors import summary_view
 
 _COLOURS = {"added": "#2da44e", "removed": "#e5484d"}
@@ -130,8 +130,8 @@ def _layer_of(leaf: Leaf) -> Item:
 
 class NonFiniteOverlay(Overlay):
     def __init__(self, outline: Outline, found: NonFinite) -> None:
-        calls = [f"{frame.node}/f/" for frame in found.path if frame.function == "f"]
-        path = reduce(lambda path, call: path.replace(call, call[:-2], 1), calls, found.name)
+        callers = accumulate(f"{frame.node}/{frame.function}/" for frame in found.path)
+        path = path_of(found.name, {each.removesuffix("/f/") for each in callers})
         self._found, self.leaves = found, [leaf for leaf in outline.nodes() if leaf.path == path]
 
     def mark(self, item: Item) -> Mark:

@@ -17,13 +17,12 @@ from graphexec.framework.registry import traits_of
 from graphexec.framework.traits import Trait
 from graphexec.kernels.categories import category_of
 from graphexec.views.items import Group, Item, Leaf, LooseOps, NameScope, Repeat
-from graphexec.views.words import common_start
+from graphexec.views.words import TIMES, common_start
 
 if TYPE_CHECKING:
     from graphexec.views.outline import Body
 
 UPKEEP = "(in no signature)"
-TIMES = "\N{MULTIPLICATION SIGN}"
 FEW = 24  # A function of no more boxes is not simplified.
 _MOST_CHILDREN = 100  # More than this are gathered into runs of neighbours.
 _WORD = re.compile(r"([^_/]*\d|[^_/]+(_\d+)?)_(?=[^/]*[A-Za-z])")  # "block1_" or "block_1_", before another

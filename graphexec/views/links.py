@@ -25,9 +25,8 @@ def edges_between(boxes: Sequence[Item]) -> dict[Edge, list[tuple[Leaf, int]]]:
         body, node = leaf.body, leaf.node
         awaited = () if leaf.is_a_return else node.control_inputs
         for name, port in (*node.inputs, *((name, None) for name in awaited)):
-            if (source := body.nodes.get(name)) is None or (name in body.upkeep) != (
-                node.name in body.upkeep
-            ):
+            source, is_across = body.nodes.get(name), (name in body.upkeep) != (node.name in body.upkeep)
+            if source is None or is_across:
                 continue
             if (tail := holder.get(source, head)) is not head:
                 edges[tail, head] += [] if port is None else [(source, port)]

@@ -6,8 +6,9 @@ until someone looks.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +28,8 @@ from graphexec.views.grouping import grouped
 from graphexec.views.items import Item, Leaf
 from graphexec.views.tucking import tuck
 from graphexec.views.words import common_start
+
+_CALL_ATTR = re.compile("/f(?=/)")
 
 
 class Body(Item):
@@ -77,6 +80,11 @@ class Body(Item):
             for at, tensor in enumerate(leaf.node.inputs, -len(leaf.node.inputs)):
                 readers[tensor.node].append((leaf, at))
         return dict(readers)
+
+
+def path_of(name: str, calls: Container[str]) -> str:
+    """Return the `Leaf.path` of a run's node. A run has "f/" after each of `calls` that was not inlined."""
+    return _CALL_ATTR.sub(lambda found: "" if name[: found.start()] in calls else found[0], name)
 
 
 def _labels(flat: Flat, caller: Leaf | None) -> dict[str, str]:

@@ -18,13 +18,12 @@ from graphexec.analysis.removed import SUFFIX
 from graphexec.analysis.text import counted, printable
 from graphexec.graph.op_groups import PLACEHOLDERS
 from graphexec.views.cards import Card, Mark, Overlay, card
-from graphexec.views.grouping import TIMES
 from graphexec.views.items import Item, Leaf, NameScope
 from graphexec.views.layout import CLUSTER_HEADER, Box, Link, Shape, lay_out
 from graphexec.views.links import Edge, edges_between, ranks
 from graphexec.views.markup import Markup, join, tag, width
 from graphexec.views.outline import Body
-from graphexec.views.words import joined, parameters
+from graphexec.views.words import TIMES, joined, parameters
 
 _TITLE, _NOTE, _LINE = 12, 10, 13  # two font sizes, and the height of a line of notes
 _BOLD = 1.08  # how much wider a title is

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection
 from typing import Generic, TypeVar
 
 from graphexec.analysis import Cost, NodeReport, Observation, Profile, Summary, text
@@ -17,7 +17,7 @@ from graphexec.views.cards import Mark, Overlay
 from graphexec.views.details import link, section
 from graphexec.views.items import Item, Leaf
 from graphexec.views.markup import Markup, join, tag
-from graphexec.views.outline import Body, Outline
+from graphexec.views.outline import Body, Outline, path_of
 from graphexec.views.tensors import summary_view
 
 R = TypeVar("R", Cost, NodeReport)
@@ -28,8 +28,9 @@ _MOST_OUTPUTS = 8
 class _TimeOverlay(Overlay, Generic[R]):
     """Each item's time, and its share of the whole. `reports` has the nodes that ran."""
 
-    def __init__(self, outline: Outline, reports: Iterable[R]) -> None:
-        by_path = _by_path({report.name: report for report in reports})
+    def __init__(self, outline: Outline, reports: Collection[R]) -> None:
+        calls = {report.name for report in reports if report.op in CALLS}
+        by_path = {path_of(report.name, calls): report for report in reports}
         self.reports: dict[Leaf, R] = {
             leaf: by_path[leaf.path] for leaf in outline.nodes() if leaf.path in by_path
         }
@@ -62,17 +63,6 @@ class _TimeOverlay(Overlay, Generic[R]):
         if seconds := self._seconds.get(item):
             rows.append(("time", f"{text.duration(seconds)}, {seconds / self._total:.1%} of the whole"))
         return rows
-
-
-def _by_path(reports: Mapping[str, R]) -> dict[str, R]:
-    """A call that could not be inlined has its attr, "f", in its nodes' names. Outlines leave that out."""
-    calls = sorted((name for name, report in reports.items() if report.op in CALLS), key=len, reverse=True)
-    found = {}
-    for name, report in reports.items():
-        for call in (call for call in calls if report.name.startswith(f"{call}/f/")):
-            name = call + name[len(call) + 2 :]
-        found[name] = report
-    return found
 
 
 class ProfileOverlay(_TimeOverlay[Cost]):

@@ -16,6 +16,7 @@ from graphexec.graph.function import Function
 from graphexec.graph.node import Node
 from graphexec.graph.shapes import PartialShape
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
 
@@ -37,7 +38,7 @@ def value(item: Any, most: int = 8) -> str:
 
 def sizes(shape: PartialShape) -> str:
     """Write a shape for an edge. A scalar's, like an unknown one, is left out."""
-    joined = "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in shape or ())
+    joined = TIMES.join("?" if size is None else str(size) for size in shape or ())
     return f"[{joined}]" if shape and len(shape) == 1 else joined
 
 

@@ -139,6 +139,12 @@ def test_a_function_that_cannot_be_sent_is_refused():
         pass
 
 
+def test_a_function_with_a_journal_is_refused_since_its_runs_would_not_be_durable(tmp_path):
+    durable = gx.function(lambda: 1).with_options(journal=gx.Journal(tmp_path / "runs.db"), run_id="a")
+    with pytest.raises(gx.errors.InvalidArgumentError, match="has a journal"), gx.cluster.Pool(durable):
+        pass
+
+
 async def test_a_saved_model_gives_a_sessions_answers_and_outlives_a_node(cluster, saved_model):
     doomed = cluster.add_node(num_cpus=1, resources={"spot": 1}, object_store_memory=80 * 2**20)
     options = {"resources": {"spot": 1}}

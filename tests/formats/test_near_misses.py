@@ -32,6 +32,8 @@ CONTENTS = {
     "ONNX": b"\x08\x07\x12\x07pytorch\x3a\x00",
     "TensorFlow.js": b'{"format": "graph-model", "modelTopology": {}}',
     "holds weights but no graph": (TRAINING / "new-7.index").read_bytes(),
+    "at line 3: there is no field 'atr'. Did you mean 'attr'": b'node {\nname: "a" op: "MatMul"\natr {} }',
+    "no field 'inptu'": b'meta_graphs { graph_def { node: [{ name: "a" op: "NoOp" }, < inptu: "^a" >] } }',
     "at line 2": b'node { name: "a" op: "NoOp" }\nnode { name: 3 }',
 }
 
@@ -93,3 +95,11 @@ def test_an_input_queue_that_nothing_fills_is_refused_until_it_is_fed_round(g):
     ):
         session.run_sync(y, timeout=5)
     assert session.run_sync(y, {batch: 2}) == -2
+
+
+def test_an_unknown_field_that_is_no_misspelling_is_skipped():
+    graph = gx.load(b"""
+        meta_info_def { tensorflow_git_version: "v1" }  # atr: 1
+        graph_def { node { name: "} atr: {" op: "NoOp" novelty { nmae: "x" } device: 'inptu: ' } }
+    """)
+    assert [node.name for node in graph] == ["} atr: {"]

@@ -343,3 +343,21 @@ async def test_a_base_path_and_a_version_may_be_links_with_odd_names(tmp_path):
     for path in (base, tmp_path / "current", base / "4", base / "4" / "saved_model.pb"):
         async with serving(path) as client:
             assert await client.offset() == 4
+
+
+async def test_a_version_is_loaded_again_if_a_copy_had_stalled_in_an_asset(tmp_path):
+    shutil.copytree("tests/fixtures/tf2", tmp_path / "2")
+    whole = (words := tmp_path / "2" / "assets" / "words.txt").read_bytes()
+    words.write_bytes(whole.splitlines(keepends=True)[0])
+    request = {"signature_name": "count", "inputs": ["one"]}
+    async with serving(with_versions(tmp_path, 1)) as client:
+        assert (await client.ask(request))["outputs"]["ids"] != [1]
+        words.write_bytes(whole)
+        await client.poll(1)
+        assert await client.states() == {2: "AVAILABLE"}
+        await client.poll(1)
+        assert (await client.ask(request))["outputs"]["ids"] == [1]
+        loaded = client.app.repository.find("default")
+        words.touch()
+        await client.poll()
+        assert client.app.repository.find("default") is loaded

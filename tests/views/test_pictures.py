@@ -210,3 +210,14 @@ async def test_progress_counts_the_bytes_of_a_load(g, tmp_path, capsys):
     g.load().save(tmp_path / "model.pb")
     async with await gx.progress(gx.Session.open(tmp_path / "model.pb")):
         assert "1 MB read" in capsys.readouterr().err
+
+
+def test_findings_reach_the_nodes_of_a_call_that_was_not_inlined(g):
+    def inner(f, x):
+        return f.Log(f.Switch(x, True)[1], name="f/log")  # TF1 control flow keeps it a call.
+
+    [result] = g.PartitionedCall([g.placeholder("x")], f=inner, name="call")
+    session = gx.Session(g.load())
+    for analyse in gx.first_nonfinite, gx.observe:
+        found = analyse(session, result, {"x": -1.0})
+        assert any("Log" in line and "NaN" in line for line in repr(gx.draw(session, found)).splitlines())

@@ -87,9 +87,8 @@ def while_loop(condition: Function, body: Function, *state: Any, max_iterations:
 
 async def _while(most: Any, *state: Any, cond: Callee, body: Callee) -> Any:
     arguments = cond.python, body.python, *state
-    if (
-        result := await _as_graph(body, public.while_loop, arguments, max_iterations=most)
-    ) is not _NOT_TRACED:
+    result = await _as_graph(body, public.while_loop, arguments, max_iterations=most)
+    if result is not _NOT_TRACED:
         return result
     turns, code = itertools.count(), getattr(cond.python, "__code__", None)
 
@@ -105,9 +104,8 @@ def for_loop(start: Any, limit: Any, delta: Any, body: Function, *state: Any) ->
 
 async def _for(start: Any, limit: Any, delta: Any, *state: Any, body: Callee) -> Any:
     indices = range(start, limit, delta)
-    if (
-        result := await _as_graph(body, public.for_loop, (start, limit, delta, body.python, *state))
-    ) is not _NOT_TRACED:
+    result = await _as_graph(body, public.for_loop, (start, limit, delta, body.python, *state))
+    if result is not _NOT_TRACED:
         return result
     return _returned(await _for_each(indices, _turn(body, len(state)), state))
 
@@ -180,11 +178,9 @@ def _stacked(results: list[Any]) -> Any:
     rows = [nests.split(each, is_tensor)[0] for each in results]
     types = {tuple((x.dtype, x.shape) for x in row) for row in rows}
     has_others = nests.holds(results[0], lambda each: not is_tensor(each) and nests.children(each) is None)
-    return (
-        results
-        if has_others or not leaves or len(types) > 1
-        else build(map(np.stack, zip(*rows, strict=True)))
-    )
+    if has_others or not leaves or len(types) > 1:
+        return results
+    return build(map(np.stack, zip(*rows, strict=True)))
 
 
 def catch(body: Function, handler: Function, operands: Sequence[Any], on: Exceptions) -> Any:

@@ -75,9 +75,7 @@ class Order:
         """The calls so far have only been given their arguments."""
         self._uses: defaultdict[int, Uses] = defaultdict(Uses)
         self._leaving: defaultdict[int, list[list[int]]] = defaultdict(list)
-        self._about: defaultdict[int, list[list[int]]] = defaultdict(
-            list
-        )  # by the call that gives the object
+        self._about: defaultdict[int, list[list[int]]] = defaultdict(list)  # by the call that gave the object
         for call in calls:
             self.add(call, Uses.give, None)
 

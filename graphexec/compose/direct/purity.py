@@ -25,6 +25,7 @@ _READERS = {name for name in dir(str) + dir(bytes) + dir(tuple) if not name.star
     """get keys values items copy read sum prod mean max min any all argmax argmin cumsum astype ravel squeeze
     clip take reshape transpose tolist item""".split()  # noqa: SIM905
 )
+_METHODS = (FunctionType, Runnable)
 MISSING: Any = object()
 
 
@@ -97,9 +98,7 @@ def followed(value: Any, attributes: tuple[str, ...]) -> tuple[Any, tuple[str, .
         name, own = attributes[0], getattr(value, "__dict__", {})
         if name in own:
             value = own[name]
-        elif isinstance(member := getattr(type(value), name, None), FunctionType | Runnable) and not _is_ours(
-            value
-        ):
+        elif not _is_ours(value) and isinstance(member := getattr(type(value), name, None), _METHODS):
             value = MethodType(member, value)
         else:
             break

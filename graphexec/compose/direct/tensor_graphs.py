@@ -181,9 +181,8 @@ def _is_pure(value: Any) -> bool:
         return True
     if type(value) is FunctionType:
         return value.__module__ == "graphexec.compose.control" and value.__name__ in _PURE_OF_OURS
-    return (isinstance(value, type) and issubclass(value, np.generic)) or getattr(
-        value, "__self__", None
-    ) is math
+    is_scalar_type = isinstance(value, type) and issubclass(value, np.generic)
+    return is_scalar_type or getattr(value, "__self__", None) is math
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from types import FrameType, TracebackType
 
 from graphexec.compose import bytecode
-from graphexec.compose.mistakes import is_users_frame, quoted
+from graphexec.compose.mistakes import is_users_frame, package_of, quoted
 from graphexec.compose.recording import Site
 
 
@@ -25,8 +25,8 @@ def hide_our_frames(error: BaseException) -> None:
 
 
 def _is_machinery(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("graphexec", "concurrent") or frame.f_code.co_filename.startswith("<graphexec ")
+    is_generated = frame.f_code.co_filename.startswith("<graphexec ")
+    return is_generated or package_of(frame) in ("graphexec", "concurrent")
 
 
 def _chain(

@@ -63,9 +63,8 @@ class Undo:
         for history in self._histories.values():
             first = next(iter(history.states.values()))
             then = history.states.get(-1 if failed is None else failed)
-            (_revert_list if type(first) is int else _revert_keys)(
-                history.container, first, then, history.last
-            )
+            revert = _revert_list if type(first) is int else _revert_keys
+            revert(history.container, first, then, history.last)
 
 
 def stores_after(site: Site) -> list[tuple[FrameType, list[Load]]]:
@@ -85,14 +84,10 @@ def _revert_list(items: list[Any], first: int, then: int | None, added: list[Any
     """Other calls may have added items of their own since."""
     at = len(items)
     for position, item in reversed(list(enumerate(added, first))):
-        is_taken_back = (then is not None and position >= then) or _is_void(item)
-        found = (
-            next((each for each in reversed(range(at)) if items[each] is item), None)
-            if is_taken_back
-            else None
-        )
-        if found is not None:
-            del items[at := found]
+        if (then is not None and position >= then) or _is_void(item):
+            found = next((each for each in reversed(range(at)) if items[each] is item), None)
+            if found is not None:
+                del items[at := found]
 
 
 def _revert_keys(container: Any, first: Any, then: Any, last: Any) -> None:

@@ -180,9 +180,8 @@ def _refuse_hidden(value: Any) -> None:
 
 
 def python_constant(name: str, value: Any, dtype: DType = VARIANT) -> Any:
-    return current_builder().add(name, "PyConst", (), {"dtype": dtype, PYTHON: PythonValue(value)}, [dtype])[
-        0
-    ]
+    attrs = {"dtype": dtype, PYTHON: PythonValue(value)}
+    return current_builder().add(name, "PyConst", (), attrs, [dtype])[0]
 
 
 def python(name: str, function: Callable[..., Any], *args: Any, dtype: DType = VARIANT) -> Any:

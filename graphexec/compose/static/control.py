@@ -52,10 +52,8 @@ def case(index: Any, branches: Sequence[Body], *operands: Any) -> Any:
 
 
 def while_loop(condition: Body, body: Body, *state: Any, max_iterations: Any = None) -> Any:
-    loop, test = (
-        _Loop("while", body, state, counted=False),
-        FunctionBuilder("while_condition", current_builder()),
-    )
+    loop = _Loop("while", body, state, counted=False)
+    test = FunctionBuilder("while_condition", current_builder())
     with test.entered():
         predicate = _traced(condition, *loop.arguments(test))
     if max_iterations is None:
@@ -243,10 +241,8 @@ class _Loop:
             ) from None
 
     def _trace(self, body: Body, state: Sequence[Any], counted: bool) -> Any:
-        self.form, self.builder = (
-            Form(tuple(state), open_it=True),
-            FunctionBuilder(f"{self.name}_body", current_builder()),
-        )
+        self.form = Form(tuple(state), open_it=True)
+        self.builder = FunctionBuilder(f"{self.name}_body", current_builder())
         with self.builder.entered():
             index = [Number.of(self.builder.argument("index", INT32))] if counted else []
             returned = _traced(body, *index, *self.arguments(self.builder))

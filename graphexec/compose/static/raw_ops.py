@@ -121,9 +121,7 @@ def _infer_types(op: OpDef, groups: Mapping[str, list[Any]], attrs: dict[str, An
     for name, value in typed:
         if name in declared and (isinstance(value, float) or dtype_of(value).kind == "f"):
             dtype = attrs.setdefault(name, np.dtype(np.float32))
-            if dtype.kind in "iu" and not isinstance(
-                value, Symbolic
-            ):  # As in `pixels * 2.0`, which would wrap.
+            if dtype.kind in "iu" and not isinstance(value, Symbolic):  # `pixels * 2.0` would wrap.
                 raise mistake(
                     f"{op.name} got a float beside {describe_dtype(dtype)}, but tensors are never promoted.",
                     "Cast the tensor with .astype('float32'), or write an integer.",
