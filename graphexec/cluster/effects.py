@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
+from graphexec.compiler.dataflow import effect_of
 from graphexec.compiler.passes.python_calls import PYTHON
 from graphexec.compiler.support import functions_of
 from graphexec.compose.static.trace import CALLS
@@ -61,7 +62,7 @@ def _acts(node: Node, sent: Container[KernelDef]) -> bool:
         raise FailedPreconditionError(
             f"the replicas lack the kernel {kernel}: it must be registered before they start, and must pickle"
         )
-    if (kernel.effect(attrs) if callable(kernel.effect) else kernel.effect) is not Effect.WRITES:
+    if effect_of(node) is not Effect.WRITES:
         return False
     if kernel.is_users:
         if RESOURCE in flat_dtypes(op.inputs, attrs) or any(arg.is_ref for arg in op.inputs):
