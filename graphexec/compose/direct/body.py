@@ -16,6 +16,7 @@ from graphexec.compose import nests
 from graphexec.compose.direct import control
 from graphexec.compose.direct.loans import Loans
 from graphexec.compose.direct.ordering import Access, Order, Targets, Uses
+from graphexec.compose.direct.outer_variables import OuterVariables
 from graphexec.compose.direct.pending import ATOMS, Call, Pending, has_async_methods, used_elsewhere
 from graphexec.compose.direct.purity import only_reads
 from graphexec.compose.direct.sharing import Sharing
@@ -28,6 +29,7 @@ from graphexec.compose.recording import Kernel, Recorder
 from graphexec.compose.stand_ins import NAME_IN_ERRORS, UNKNOWN, needed_by
 from graphexec.compose.static.build import constant_array
 from graphexec.compose.watch import Watch, history_of
+from graphexec.compose.wrapper import can_inline, is_wrapper
 from graphexec.runtime.batching import Batched
 from graphexec.runtime.execution.interceptor import Instrumentation
 from graphexec.runtime.runnable import BoundStep, Runnable
@@ -42,6 +44,7 @@ class Shared:
     instrumentation: Instrumentation | None = None
     sharing: Sharing | None = None  # only in a durable run
     clean: dict[int, Any] = field(default_factory=dict)  # for Snapshot
+    outer_variables: dict[int, tuple[OuterVariables, Any]] = field(default_factory=dict)  # by kernel
 
     def needs_stand_in(self, value: Any) -> bool:
         """A body cannot await, and a journal must see all that is done with a resource."""
@@ -77,10 +80,8 @@ class Body(Recorder):
         fills: bool = True,
         within: tuple[int, ...] = (),
     ) -> None:
-        self.shared, self.path = (
-            shared,
-            (*within, next(_numbers)),
-        )  # It sorts bodies as Python would run them.
+        self.shared = shared
+        self.path = (*within, next(_numbers))  # It sorts bodies as Python would run them.
         self.calls: list[Any] = []
         self.first: list[int] = []
         self._stand_ins: list[Any] = []
@@ -203,6 +204,11 @@ class Body(Recorder):
         for source in sources:
             self._depend(call, source)
 
+    def watch_outer_state(self, call: Call, variables: OuterVariables) -> None:
+        if variables:
+            self.loans = self.loans or Loans(self._function, self.shared.clean)
+            self.loans.share(call, variables)
+
     def _waitable(self, other: Call) -> Call:
         """Only a body that Python would have run to its end by now can be waited for with no deadlock."""
         path = getattr(other.body, "path", None)
@@ -238,7 +244,17 @@ class Body(Recorder):
             else self.add(name, kernel, args)
         )
         call.reports = reports
+        if variables := (self.shared.outer_variables.get(id(kernel)) or self._outer_variables(call))[0]:
+            self.watch_outer_state(call, variables)
         return self.result_of(call)
+
+    def _outer_variables(self, call: Call) -> tuple[OuterVariables, Any]:
+        """An op that a body made is new each time, so only the others are worth remembering."""
+        function = call.python()[0]
+        found = OuterVariables([function], into_ops=True), call.function
+        if call.reports and not call.is_local_op and type(call.function) is not partial:
+            self.shared.outer_variables[id(call.function)] = found
+        return found
 
     # What is done to stand-ins
 
@@ -264,9 +280,10 @@ class Body(Recorder):
         self, kernel: Kernel, method: Pending, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         given = (method, *args, *kwargs.values())
-        return self.result_of(
-            self.add("call", kernel, given, Uses.give, ([method], Uses.write), tuple(kwargs))
-        )
+        call = self.add("call", kernel, given, Uses.give, ([method], Uses.write), tuple(kwargs))
+        if method._call.value is not UNKNOWN:
+            self.watch_outer_state(call, OuterVariables([method._call.value], into_ops=True))
+        return self.result_of(call)
 
     def is_in_use(self, stand_in: Pending) -> bool:
         """Say whether a call that has been recorded may yet change what a stand-in stands for."""
@@ -281,9 +298,9 @@ class Body(Recorder):
 
     def call_runnable(self, runnable: Runnable, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(runnable, "name", "step")
-        if getattr(runnable, "_rewrap", None) and runnable.timeout is None and runnable.run_id is None:  # type: ignore[attr-defined]
+        if can_inline(runnable) and not runnable.is_static:
             with self.named(name):
-                return self.in_scope(runnable.__wrapped__, args, kwargs)  # type: ignore[attr-defined]
+                return self.in_scope(runnable.python, args, kwargs)
         result = self.call(name, partial(_run, runnable), args, kwargs)
         leaves, build = nests.split(_form_of_results(runnable), lambda each: isinstance(each, _Part))
         return build(result if not each.keys else self.read("output", each.of, result) for each in leaves)
@@ -346,17 +363,11 @@ _numbers = itertools.count()
 
 def _code_of(function: Any) -> CodeType | None:
     """Return the code that a body starts with, or None if it is an op or has no Python code."""
-    while isinstance(function, MethodType | partial | Runnable):
-        function = (
-            function.func
-            if isinstance(function, partial)
-            else getattr(function, "__func__" if isinstance(function, MethodType) else "__wrapped__", None)
-        )
-    return (
-        getattr(function, "__code__", None)
-        if type(function) is not Pending and policy_of(function) is None
-        else None
-    )
+    if is_wrapper(function):
+        return _code_of(function.python)
+    if isinstance(function, MethodType | partial):
+        return _code_of(function.func if isinstance(function, partial) else function.__func__)
+    return None if type(function) is Pending or policy_of(function) else getattr(function, "__code__", None)
 
 
 def _run(runnable: Runnable, /, *args: Any, **kwargs: Any) -> Any:

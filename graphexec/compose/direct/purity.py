@@ -17,6 +17,7 @@ from graphexec.compose.direct.pending import Pending
 from graphexec.compose.mistakes import is_users
 from graphexec.compose.op import policy_of
 from graphexec.compose.static.raw_ops import Ops
+from graphexec.compose.wrapper import is_direct
 from graphexec.runtime.runnable import Runnable
 
 # Methods that leave their object as it is.
@@ -24,6 +25,7 @@ _READERS = {name for name in dir(str) + dir(bytes) + dir(tuple) if not name.star
     """get keys values items copy read sum prod mean max min any all argmax argmin cumsum astype ravel squeeze
     clip take reshape transpose tolist item""".split()  # noqa: SIM905
 )
+_METHODS = (FunctionType, Runnable)
 MISSING: Any = object()
 
 
@@ -96,9 +98,7 @@ def followed(value: Any, attributes: tuple[str, ...]) -> tuple[Any, tuple[str, .
         name, own = attributes[0], getattr(value, "__dict__", {})
         if name in own:
             value = own[name]
-        elif isinstance(member := getattr(type(value), name, None), FunctionType | Runnable) and not _is_ours(
-            value
-        ):
+        elif not _is_ours(value) and isinstance(member := getattr(type(value), name, None), _METHODS):
             value = MethodType(member, value)
         else:
             break
@@ -119,7 +119,7 @@ def only_reads(function: Any, seen: set[int] | None = None) -> bool:
     if isinstance(function, MethodType | partial):
         return only_reads(function.func if isinstance(function, partial) else function.__func__, set(seen))
     if isinstance(function, Runnable):
-        return not getattr(function, "_rewrap", None) or only_reads(function.__wrapped__, seen)  # type: ignore[attr-defined]
+        return not is_direct(function) or only_reads(function.python, seen)
     if policy_of(function) is not None or isinstance(function, type | np.ufunc):
         return True
     if type(function) is not FunctionType or not (
