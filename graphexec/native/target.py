@@ -83,7 +83,7 @@ def tile_for(rows: int, columns: int, dtype: DType, target: Target, width: int =
     fitting = [
         Tile(height, across * lanes)
         for across in ([width // lanes] if width else range(1, min(vectors, 8) + 1))
-        for height in range(1, min(rows, 8) + 1)
+        for height in range(1, min(rows, 8 if across < 3 else 6) + 1)
         if height * across + (across if height > 1 else 0) < target.registers
     ]
     return min(fitting, key=cycles)

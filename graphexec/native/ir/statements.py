@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -289,6 +289,24 @@ def buffers(statement: Statement) -> list[Buffer]:
     """Return the buffers that a statement itself touches, leaving out those of its blocks."""
     touched = statement.views() if isinstance(statement, Store | Rows) else [statement.condition]
     return list(dict.fromkeys(view.buffer for view in touched if view.buffer is not COUNTING))
+
+
+def rehomed(node: Any, homes: Mapping[Buffer, Buffer]) -> Any:
+    """Return a store, or a part of one, with other buffers in the place of some."""
+    match node:
+        case Store(target, value):
+            return replace(node, target=rehomed(target, homes), value=rehomed(value, homes))
+        case View(buffer, indices=indices):
+            return replace(
+                node, buffer=homes.get(buffer, buffer), indices=indices and rehomed(indices, homes)
+            )
+        case Reduce(operand=operand):
+            return replace(node, operand=rehomed(operand, homes))
+        case Product(a, b):
+            return replace(node, a=rehomed(a, homes), b=rehomed(b, homes))
+        case Apply():
+            return rewritten(node, lambda leaf: rehomed(leaf, homes), View | Reduce | Product)
+    return node
 
 
 def structure(store: Store | Rows, parameters: Sequence[Buffer]) -> Hashable:

@@ -8,13 +8,13 @@ from contextlib import nullcontext
 
 from graphexec.native.ir import statements as st
 from graphexec.native.ir.elementwise import identity
-from graphexec.native.ir.sizes import Size, most, usual
+from graphexec.native.ir.sizes import Size, bounds, most, usual
 from graphexec.native.ir.statements import Store, View
 from graphexec.native.ir.types import FLOAT32, FLOAT64
 from graphexec.native.llvm import arithmetic
 from graphexec.native.llvm.access import Emitter, Point, Span, expression_cost
 from graphexec.native.llvm.builder import Code, Index, Local, Reg
-from graphexec.native.llvm.products import MAX_RUNNING_SUM
+from graphexec.native.llvm.products import MAX_RUNNING_SUM, unravel
 from graphexec.native.target import Target
 
 Loop = tuple[int, int]  # (count, axis)
@@ -24,10 +24,11 @@ _WINDOWS_AT_ONCE = 4
 _UNROLLED_WINDOW = 3
 # In estimated cycles. A task cannot be interrupted, so if one would be longer, another loop is split.
 _LONG_TASK = 8_000_000
+_ENOUGH_TASKS, _SHORT_TASK = 12, 256  # The second is in elements.
 
 
 class Nest:
-    """A store with no product in it. Its tasks are the turns of one loop, usually the outermost.
+    """A store with no product in it. Its tasks are the turns of one loop, or of the outermost few.
 
     `outer` loops over the result and `inner` over what is reduced. Lanes run along the last of `outer`,
     or `across` the last of `inner` if memory is better laid out for that.
@@ -60,10 +61,25 @@ class Nest:
         self.splits_rows = len(self.outer) == 1 and not self.across  # Its tasks are turns of the vector loop.
         if len(self.outer) > 1 and usual(self.cost) > _LONG_TASK * usual(self.outer[0][0]):
             self._split_longest_loop()
+        self.shared = 1 if self.splits_rows else self._loops_to_share(elements)
         if not self.outer or store.in_order:
             self.tasks = 1
+        elif self.splits_rows:
+            self.tasks = -(-self.outer[-1][0] // self.width)
         else:
-            self.tasks = -(-self.outer[-1][0] // self.width) if self.splits_rows else self.outer[0][0]
+            self.tasks = math.prod(count for count, _ in self.outer[: self.shared])
+
+    def _loops_to_share(self, elements: int) -> int:
+        """The outermost loop may have few turns, as a batch of one has. Then tasks span the next ones too."""
+        scalar = len(self.outer) - (0 if self.across else 1 if self.together == 1 else 2)
+        counts, shared = [count for count, _ in self.outer], 1
+        while (
+            shared < scalar
+            and bounds(math.prod(counts[:shared]))[0] < _ENOUGH_TASKS
+            and usual(elements) >= _SHORT_TASK * usual(math.prod(counts[: shared + 1]))
+        ):
+            shared += 1
+        return shared
 
     def _split_longest_loop(self) -> None:
         longest = max(self.outer, key=lambda loop: usual(loop[0]))
@@ -85,19 +101,26 @@ class Nest:
     def _points(self, code: Code, span: Span) -> Iterator[list[Point]]:
         """Loop over the result, yielding the points to do together."""
         if self.across or not self.outer:
-            yield from ([point] for point in _scalar_loops(code, self.outer, Point(), span))
+            yield from ([point] for point in self._task_loops(code, self.outer, span))
         elif self.splits_rows:
             for row in _scalar_loops(code, self.outer[:-1], Point()):
                 yield from ([point] for point in self._vector_loop(code, self.outer[-1], row, span))
         elif self.together == 1:
-            for row in _scalar_loops(code, self.outer[:-1], Point(), span):
+            for row in self._task_loops(code, self.outer[:-1], span):
                 yield from ([point] for point in self._vector_loop(code, self.outer[-1], row))
         else:
             count, axis = self.outer[-2]
-            for row in _scalar_loops(code, self.outer[:-2], Point(), span):
+            for row in self._task_loops(code, self.outer[:-2], span):
                 for index, size in code.runs(count, self.together):
                     for point in self._vector_loop(code, self.outer[-1], row.at(axis, index)):
                         yield [point.at(axis, shift) for shift in range(size)]
+
+    def _task_loops(self, code: Code, loops: list[Loop], span: Span) -> Iterator[Point]:
+        if span is None:
+            yield from _scalar_loops(code, loops, Point())
+            return
+        for task in code.range(*span):
+            yield from _scalar_loops(code, loops[self.shared :], unravel(Point(), task, loops[: self.shared]))
 
     def _vector_loop(self, code: Code, loop: Loop, point: Point, span: Span = None) -> Iterator[Point]:
         count, axis = loop
@@ -205,15 +228,12 @@ def _fit(loop: Loop, reads: Sequence[View]) -> tuple[int, int]:
     return -_gathers(loop, reads), usual(loop[0])
 
 
-def _scalar_loops(
-    code: Code, loops: Sequence[Loop], point: Point, span: Span = None, unroll: int = 1
-) -> Iterator[Point]:
+def _scalar_loops(code: Code, loops: Sequence[Loop], point: Point, unroll: int = 1) -> Iterator[Point]:
     if not loops:
         yield point
         return
     (count, axis), *rest = loops
-    start, stop = span or (0, count)
-    for index in code.range(start, stop, unroll=unroll):
+    for index in code.range(0, count, unroll=unroll):
         yield from _scalar_loops(code, rest, point.at(axis, index), unroll=unroll if len(rest) < 3 else 1)
 
 

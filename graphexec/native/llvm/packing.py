@@ -24,7 +24,7 @@ from graphexec.native.llvm.products import (
 )
 from graphexec.native.target import Target, Tile, tile_for
 
-_PACKED_BYTES, _MOST_DEPTH, _BLOCK_TILES = 32 << 10, 256, 42
+_PACKED_BYTES, _MOST_DEPTH, _BLOCK_TILES = 24 << 10, 256, 42
 _WORTH_PAIRS = 8  # panels
 
 

@@ -23,7 +23,7 @@ DEPTH_UNROLL = 4
 # A running sum of more terms than this loses digits, so it is taken in parts.
 MAX_RUNNING_SUM = 4096
 CACHE_LINE = 64
-_ROWS_AHEAD = 16
+_ROWS_AHEAD = 32
 
 
 class _Position(NamedTuple):
@@ -52,15 +52,15 @@ class ProductNest:
     def point(self, views: Sequence[st.View], batch: Index, row: Index, offset: Index) -> Point:
         """Return the point `offset` rows past `row`, in views that have the result's batch and rows."""
         shape, batch_axes = self.product.shape, self.product.batch_axes
-        point = _unravel(Point(), batch, st.merged_axes(shape, views, range(batch_axes)))
+        point = unravel(Point(), batch, st.merged_axes(shape, views, range(batch_axes)))
         loops = st.merged_axes(shape, views, range(batch_axes, self.column_axis))
         if len(loops) == 1 and isinstance(offset, int):
             return point.at(loops[0][1], row).at(loops[0][1], offset)
-        return _unravel(point, row + offset, loops)
+        return unravel(point, row + offset, loops)
 
     def batch_point(self, batch: Index) -> Point:
         b = self.product.b
-        return _unravel(Point(), batch, st.merged_axes(b.shape, [b], range(self.product.batch_axes)))
+        return unravel(Point(), batch, st.merged_axes(b.shape, [b], range(self.product.batch_axes)))
 
     def depth_loops(self) -> tuple[list[tuple[int, int]], int, int]:
         """Return the outer loops over a's depth as (count, stride), then the inner one's count and stride."""
@@ -84,6 +84,10 @@ class Tiling(ProductNest):
         self.block_rows = self._block_rows()
         self.blocks = -(-self.rows // self.block_rows)
         self.tasks = self.batches * self.blocks * self.panels
+        # Where each row of a holds all its batches, a thread that keeps to its rows finds them in its cache.
+        a_strides, b_bytes = product.a.strides, usual(product.b.buffer.size) * product.b.dtype.itemsize
+        is_interleaved = product.batch_axes == 1 and 0 < usual(a_strides[0]) < usual(a_strides[1])
+        self.rows_outermost = is_interleaved and b_bytes <= 2 * _BLOCK_BYTES
 
     def _block_rows(self) -> int:
         a, itemsize = self.product.a, self.product.dtype.itemsize
@@ -102,7 +106,10 @@ class Tiling(ProductNest):
         code = emitter.code
         for task in code.range(*(span or (0, self.tasks))):
             rest, panel = divided(task, self.panels)
-            batch, block = divided(rest, self.blocks)
+            if self.rows_outermost:
+                block, batch = divided(rest, self.batches)
+            else:
+                batch, block = divided(rest, self.blocks)
             if isinstance(self.columns, Size):
                 self._block(emitter, batch, block * self.block_rows, panel, self.tile.width)
                 continue
@@ -270,7 +277,7 @@ def divided(index: Index, size: int) -> tuple[Index, Index]:
     return quotient, index - quotient * size
 
 
-def _unravel(point: Point, flat: Index, loops: list[tuple[int, int]]) -> Point:
+def unravel(point: Point, flat: Index, loops: list[tuple[int, int]]) -> Point:
     """Move a point to the turn `flat` of these loops."""
     for count, axis in loops[:0:-1]:
         flat, index = divided(flat, count)

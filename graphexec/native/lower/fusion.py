@@ -54,13 +54,11 @@ class Fusion:
         return sorted(self._slots[whole])
 
     def may_overwrite(self, value: Value, writer: Value) -> bool:
-        """Say whether `writer` is the last reader of a value whose buffer nothing else shares."""
+        """Say whether `writer` is the last reader of a value, which must have a buffer of its own."""
         others = list(self.readers[value])
         others.remove(writer)
-        return (
-            value.primitive.is_writable
-            and value.block is writer.block
-            and all(isinstance(other, Value) and self._is_done(other, writer) for other in others)
+        return value.block is writer.block and all(
+            isinstance(other, Value) and self._is_done(other, writer) for other in others
         )
 
     def _is_done(self, reader: Value, writer: Value) -> bool:

@@ -37,6 +37,7 @@ class Lowering:
         self.fusion = fusion
         self.held: dict[Value, Expression] = {}
         self.results: dict[Value, dict[int, Buffer]] = {}  # of each loop and branch, by slot
+        self.copied: set[Value] = set()  # the reshapes that no strides could express
         self.statements: list[Statement] = []
 
     @contextmanager
@@ -84,7 +85,8 @@ class Lowering:
     def writable(self, value: Value, writer: Value) -> View:
         """Return a value in a buffer that `writer` may change: its own if possible, else a copy."""
         view = self.of(value)
-        if isinstance(view, View) and view.is_whole and self.fusion.may_overwrite(value, writer):
+        is_own = value.primitive.is_writable or value in self.copied
+        if isinstance(view, View) and view.is_whole and is_own and self.fusion.may_overwrite(value, writer):
             return view
         return self.fresh(view, value.shape)
 

@@ -18,14 +18,14 @@ import numpy as np
 
 from graphexec.arrays.primitives import Padding, Tensor, is_static, pad, require, sum_of_products, windows
 from graphexec.native.constants import shared
-from graphexec.native.ir.sizes import usual
+from graphexec.native.ir.sizes import bounds, usual
 from graphexec.native.trace.tracer import current_trace
 
 _WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _PARTNER_SIGNS = np.array([[-1, 1], [-1, -1]])
 _OUTPUT_SIGNS = np.array([[1, 1, 1], [1, -1, 1]])
 # With fewer channels the transforms cost more than they save, and with fewer outputs the larger weights do.
-_MIN_CHANNELS, _MIN_OUTPUTS = 64, 100
+_MIN_CHANNELS, _MIN_VECTORS, _MIN_OUTPUTS = 64, 8, 100
 
 
 def suits(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequence[int]) -> bool:
@@ -33,9 +33,10 @@ def suits(x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequenc
         weights.shape[:-2] == (3, 3)
         and {*strides, *dilations} == {1}
         and x.dtype.kind == "f"
-        and min(weights.shape[2:]) >= _MIN_CHANNELS
+        and min(weights.shape[2:])
+        >= max(_MIN_CHANNELS, _MIN_VECTORS * current_trace().target.lanes(x.dtype.itemsize))
         and min(map(usual, x.shape[1:3])) > 4
-        and usual(math.prod(x.shape[:-1])) >= _MIN_OUTPUTS
+        and usual(math.prod(x.shape[1:-1])) * bounds(x.shape[0])[0] >= _MIN_OUTPUTS
         and is_static(weights)
         and bool(np.isfinite(weights).all())
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 from graphexec.arrays import primitives
 from graphexec.errors import InvalidArgumentError
 from graphexec.native.ir import statements as st
-from graphexec.native.ir.sizes import SIZES_DIVERGE, Size, Symbol, most
+from graphexec.native.ir.sizes import SIZES_DIVERGE, Size, Symbol, most, same
 from graphexec.native.ir.statements import Buffer, Expression, View
 from graphexec.native.ir.types import BOOL, ArrayType
 from graphexec.native.ir.values import Block, Evaluator, Primitive, Value
@@ -120,12 +121,41 @@ class Loop(_Statement):
 def _advance(lowering: Lowering, state: dict[int, Buffer], new: dict[int, View]) -> None:
     """Copy the new state into place. A part that aliases the old state goes through a temporary."""
     moved = {slot: view for slot, view in new.items() if not (view.buffer is state[slot] and view.is_whole)}
+    moved = _not_made_in_place(lowering.statements, state, moved)
     old = set(state.values())
     safe = {
         slot: lowering.fresh(view, view.shape) if view.buffer in old else view for slot, view in moved.items()
     }
     for slot, view in safe.items():
         lowering.store(View.of(state[slot], view.shape), view)
+
+
+def _not_made_in_place(
+    body: list[st.Statement], state: dict[int, Buffer], new: dict[int, View]
+) -> dict[int, View]:
+    """Have the body make a new part where the old one lies, if it is done with that. Returns the others."""
+    uses = defaultdict(list)
+    for at, statement in enumerate(body):
+        for buffer in (buffer for inner in st.walk([statement]) for buffer in st.buffers(inner)):
+            uses[buffer].append(at)
+    made = {each.target.buffer for each in body if isinstance(each, st.Store)} - set(state.values())
+    sources = Counter(buffer for view in new.values() for buffer in {each.buffer for each in st.views(view)})
+
+    def suits(old: Buffer, view: View) -> bool:
+        steps = [body[at] for at in uses[view.buffer]]
+        return (
+            view.is_whole
+            and view.buffer in made
+            and (sources[view.buffer], sources[old]) == (1, 0)
+            and same(view.buffer.size, old.size)
+            and all(isinstance(each, st.Store) for each in steps)
+            and max(uses[old], default=-1) < uses[view.buffer][0]
+        )
+
+    homes = {view.buffer: state[slot] for slot, view in new.items() if suits(state[slot], view)}
+    for at in {at for buffer in homes for at in uses[buffer]}:
+        body[at] = st.rehomed(body[at], homes)
+    return {slot: view for slot, view in new.items() if view.buffer not in homes}
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class Reshape(Primitive):
         try:
             return st.rewritten(lowering.of(x), lambda view: view.reshaped(self.shape))
         except NeedsCopyError:
+            lowering.copied.add(value)
             return View.of(lowering.fresh(lowering.of(x), x.shape).buffer, self.shape)
 
 
