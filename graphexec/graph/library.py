@@ -132,9 +132,10 @@ class _BodyReader:
     def __init__(
         self, library: Library, definition: proto.Message, signature: OpDef, bindings: dict[str, Any]
     ):
-        self.library, self.definition, self.signature = library, definition, signature
+        self.definition, self.signature = definition, signature
         self.messages = {message.name: message for message in definition.node_def}
         self.attrs = {name: Attrs(message, bindings) for name, message in self.messages.items()}
+        self.ops = {name: library.signature(message.op) for name, message in self.messages.items()}
         self.ports: dict[str, dict[str, range]] = {}
         self.arguments = {
             arg.name: [
@@ -156,7 +157,7 @@ class _BodyReader:
             raise InvalidArgumentError(f"{self.signature.name!r} has no tensor for its result {unset[0]!r}")
         results = [tensor for arg in self.signature.outputs for tensor in self._tensors(returned[arg.name])]
         # Bodies older than control outputs rely on every stateful node running.
-        stateful = (node.name for node in nodes if (op := self.library.signature(node.op)) and op.stateful)
+        stateful = (node.name for node in nodes if (op := self.ops[node.name]) and op.stateful)
         targets = dict.fromkeys([*stateful, *sorted(self.definition.control_ret.values())])
         if missing := targets.keys() - self.messages.keys():
             raise InvalidArgumentError(
@@ -176,7 +177,7 @@ class _BodyReader:
             case [source, *index] if source in self.arguments and (not index or index[0].isdecimal()):
                 return [Output(node.name) for node in self._chosen(self.arguments[source], index, name)]
             case [source, output, *index] if source in self.messages:
-                if (op := self.library.signature(self.messages[source].op)) is None:
+                if (op := self.ops[source]) is None:
                     return [Output(source)]  # An unknown op: the body can be inspected, but will not run.
                 ports = self._ports(source, op).get(output, ())
                 return [Output(source, port) for port in self._chosen(ports, index, name)]

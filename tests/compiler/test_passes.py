@@ -61,3 +61,12 @@ def test_the_debug_log_shows_the_graph_after_each_pass_that_changed_it(g, dumps)
     assert ["'five' = AddV2" in after[name] for name in ("bind", "simplify")] == [True, False]
     assert after.keys().isdisjoint(["collapse_frames", "bind_python", "split_stages"])
     assert "T=float32" in after["prune"] and "5." in after["simplify"]
+
+
+def test_nodes_that_differ_only_in_which_equal_constant_they_read_run_once(g):
+    x = g.placeholder("x")
+    first, second, negative = (g.Mul(x, g.const(zero)) for zero in (0.0, 0.0, -0.0))
+    vector = g.Mul(x, g.const([0.0]))
+    step = gx.Session(g.load(), native=False).bind([first, second, negative, vector], [x])
+    assert [str(each) for each in step.sync(1)] == ["0.0", "0.0", "-0.0", "[0.]"]
+    assert len(step.explain().regions[0].nodes) == 3

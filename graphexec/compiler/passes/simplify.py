@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from graphexec.compiler.budget import PlanningBudget
 from graphexec.compiler.passes.folding import fold
@@ -18,6 +21,8 @@ from graphexec.framework.traits import Trait
 from graphexec.graph.attrs import fingerprint
 from graphexec.graph.node import Output
 from graphexec.system.polling import poll
+
+_MAX_MERGED_BYTES = 64
 
 
 def simplify(program: Program, budget: PlanningBudget) -> Program:
@@ -30,11 +35,12 @@ def simplify(program: Program, budget: PlanningBudget) -> Program:
 class _Rewriter:
     def __init__(self, program: Program, budget: PlanningBudget) -> None:
         self.constants = dict(program.constants)
-        self._budget = budget
+        self._budget, self._types = budget, program.types
         self._arguments = set(program.arguments)
         self._moved: dict[Output, Output] = {}
         self._done: set[str] = set()  # the operations that nothing need wait for
         self._first: dict[Hashable, Operation] = {}
+        self._first_constants: dict[Hashable, Output] = {}
 
     def redirected(self, tensors: Sequence[Output]) -> tuple[Output, ...]:
         return tuple([self._moved.get(tensor, tensor) for tensor in tensors])
@@ -70,9 +76,17 @@ class _Rewriter:
         values = fold(operation, [self.constants[tensor] for tensor in operation.inputs], self._budget)
         if values is None:
             return None
-        self.constants.update(zip(operation.outputs, values, strict=True))
         self._done.add(operation.name)
-        return operation.outputs
+        return list(map(self._constant, operation.outputs, values))
+
+    def _constant(self, tensor: Output, value: Any) -> Output:
+        """Equal shapes and axes become one constant, so that the operations that read them can merge."""
+        is_numeric = isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
+        if is_numeric and value.nbytes <= _MAX_MERGED_BYTES:
+            key = self._types[tensor], value.shape, value.tobytes()
+            tensor = self._first_constants.setdefault(key, tensor)
+        self.constants.setdefault(tensor, value)
+        return tensor
 
     def merge_duplicate(self, operation: Operation) -> Sequence[Output] | None:
         """Of operations with one kernel, and the same inputs and attrs, only the first needs to run."""
