@@ -18,9 +18,9 @@ from graphexec.framework.current import Effect
 from graphexec.framework.registry import traits_of
 from graphexec.framework.traits import Trait
 from graphexec.graph.function import ARGUMENT
-from graphexec.graph.node import Output
+from graphexec.graph.node import Node, Output
 from graphexec.graph.tensors import Array
-from graphexec.runtime.execution.interceptor import Address, Frame
+from graphexec.runtime.execution.interceptor import Address, Frame, Instrumentation
 from graphexec.runtime.execution.tasks import run_blocking
 from graphexec.runtime.runnable import Runnable
 from graphexec.runtime.session import Session
@@ -103,7 +103,16 @@ class _Found(BaseException):
         self.culprit = culprit
 
 
+def _is_suspect(node: Node) -> bool:
+    """Handles, shapes and axes are nearly half of a model's nodes. Unwatched, they are folded away."""
+    if node.op not in ("Const", "VarHandleOp") or node.control_inputs:
+        return True
+    return node.op == "Const" and node.attrs["dtype"].kind not in "iub"
+
+
 class _Search(Listener):
+    instrumentation = Instrumentation(watch=_is_suspect, suspends=False)
+
     def __init__(self) -> None:
         self.held: dict[str, NonFinite] = {}
 
@@ -114,7 +123,7 @@ class _Search(Listener):
             )
 
     def ran(self, ran: Ran) -> None:
-        if ran.operation.callees or ran.name in self.held:
+        if ran.operation.callees or (self.held and ran.name in self.held):
             return
         for port, value in enumerate(ran.outputs):
             if _nonfinite(value) is not None and (source := self._source(ran, port)):
@@ -141,10 +150,12 @@ class _Search(Listener):
 
 def _nonfinite(value: Any) -> Array | None:
     """Return where a value is not finite, or None if that is nowhere."""
-    numbers = as_numbers(contents(value))
-    if numbers is None or numbers.dtype.kind != "f" or (finite := np.isfinite(numbers)).all():
+    is_plain = type(value) is np.ndarray and value.dtype.char in "fd"
+    numbers = value if is_plain else as_numbers(contents(value))
+    if numbers is None or numbers.dtype.kind != "f":
         return None
-    return ~finite
+    finite = np.isfinite(numbers)
+    return None if np.count_nonzero(finite) == finite.size else ~finite  # `all` takes four times as long.
 
 
 def _has_nan(values: Sequence[Any]) -> bool:

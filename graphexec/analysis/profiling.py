@@ -5,15 +5,17 @@ from __future__ import annotations
 import heapq
 import json
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 from graphexec.analysis import text
 from graphexec.analysis.provenance import Provenance
 from graphexec.analysis.summaries import nbytes
 from graphexec.analysis.taps import Listener, Ran, Subject, Tap
+from graphexec.framework.operation import Operation
 from graphexec.graph.files import write_atomically
 from graphexec.runtime.execution.interceptor import Frame
 from graphexec.runtime.execution.tasks import run_blocking
@@ -22,6 +24,9 @@ from graphexec.runtime.session import Session
 
 MAX_SPANS = 50_000
 FIGURES = ("runs", "time", "share", "output")
+
+# A Span that has no lane yet: its start, end, name, operation and path.
+_Run: TypeAlias = tuple[float, float, str, Operation, tuple[Frame, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,32 +132,46 @@ async def aprofile(target: Session | Runnable, /, *args: Any, **kwargs: Any) -> 
     timer = _Timer()
     tap = Tap(Subject.of(target, args, kwargs), timer)
     result = await tap.run()
-    nodes = _slowest_first(timer.costs.values())
-    ops: dict[str, Cost] = {}
-    for cost in nodes:
-        if not cost.encloses:
-            _add(ops, replace(cost, name=cost.op))
-    run = _in_lanes(timer.spans), timer.dropped, tap.seconds, result
-    return Profile(nodes, _slowest_first(ops.values()), *run, provenance=tap.subject.provenance)
+    ops: dict[str, _Total] = {}
+    for total in timer.totals.values():
+        if not total.encloses:
+            ops.setdefault(total.op, _Total(total.op, False)).add(total.runs, total.seconds, total.nbytes)
+    run = _in_lanes(timer.runs), timer.dropped, tap.seconds, result
+    return Profile(_slowest_first(timer.totals), _slowest_first(ops), *run, provenance=tap.subject.provenance)
+
+
+@dataclass(slots=True)
+class _Total:
+    """A Cost that is still growing."""
+
+    op: str
+    encloses: bool
+    runs: int = 0
+    seconds: float = 0.0
+    nbytes: int = 0
+
+    def add(self, runs: int, seconds: float, nbytes: int) -> None:
+        self.runs += runs
+        self.seconds += seconds
+        self.nbytes += nbytes
 
 
 class _Timer(Listener):
     def __init__(self) -> None:
-        self.costs: dict[str, Cost] = {}
-        self.spans: list[Span] = []
+        self.totals: dict[str, _Total] = {}
+        self.runs: list[_Run] = []
         self.dropped = 0
 
     def ran(self, ran: Ran) -> None:
         operation, name = ran.operation, ran.name
-        op, encloses = operation.node.op, bool(operation.callees)
-        if op == "Const":
+        if (op := operation.node.op) == "Const":
             return
-        _add(self.costs, Cost(name, op, 1, ran.seconds, sum(map(nbytes, ran.outputs)), encloses))
+        if (total := self.totals.get(name)) is None:
+            total = self.totals[name] = _Total(op, bool(operation.callees))
+        total.add(1, ran.seconds, sum(map(nbytes, ran.outputs)))
         # The loop that filled the timeline ends last, and still belongs on it.
-        if len(self.spans) < MAX_SPANS or not ran.address.path:
-            self.spans.append(
-                Span(name, op, ran.address.path, ran.start, ran.end, 0, operation.awaits, encloses)
-            )
+        if len(self.runs) < MAX_SPANS or not ran.address.path:
+            self.runs.append((ran.start, ran.end, name, operation, ran.address.path))
         else:
             self.dropped += 1
 
@@ -160,26 +179,21 @@ class _Timer(Listener):
         self.ran(ran)
 
 
-def _add(costs: dict[str, Cost], new: Cost) -> None:
-    if (old := costs.get(new.name)) is not None:
-        sums = old.runs + new.runs, old.seconds + new.seconds, old.nbytes + new.nbytes
-        new = Cost(new.name, new.op, *sums, new.encloses)
-    costs[new.name] = new
+def _slowest_first(totals: Mapping[str, _Total]) -> tuple[Cost, ...]:
+    costs = [Cost(name, it.op, it.runs, it.seconds, it.nbytes, it.encloses) for name, it in totals.items()]
+    return tuple(sorted(costs, key=attrgetter("seconds"), reverse=True))
 
 
-def _slowest_first(costs: Iterable[Cost]) -> tuple[Cost, ...]:
-    return tuple(sorted(costs, key=lambda cost: -cost.seconds))
-
-
-def _in_lanes(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """Put each span in the first lane that is free when it starts."""
+def _in_lanes(runs: Iterable[_Run]) -> tuple[Span, ...]:
+    """Put each run in the first lane that is free when it starts."""
     busy: list[tuple[float, int]] = []
     free: list[int] = []
-    placed = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        while busy and busy[0][0] <= span.start:
+    spans = []
+    for start, end, name, operation, path in sorted(runs, key=lambda run: (run[0], -run[1])):
+        while busy and busy[0][0] <= start:
             heapq.heappush(free, heapq.heappop(busy)[1])
         lane = heapq.heappop(free) if free else len(busy)
-        heapq.heappush(busy, (span.end, lane))
-        placed.append(replace(span, lane=lane))
-    return tuple(placed)
+        heapq.heappush(busy, (end, lane))
+        op, encloses = operation.node.op, bool(operation.callees)
+        spans.append(Span(name, op, path, start, end, lane, operation.awaits, encloses))
+    return tuple(spans)

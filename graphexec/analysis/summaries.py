@@ -24,7 +24,8 @@ _MIN_IMAGE_SIDE = 8
 _PREVIEWED = 6
 # A value up to this size is kept, and described once at the end instead of on every turn.
 _KEPT_ELEMENTS = 4096
-_NUMERIC = (np.ndarray, np.generic, float)
+_TENSOR = (np.ndarray, np.generic)
+_NUMERIC = (*_TENSOR, float)
 _CHUNK = 1 << 16  # elements, so that no temporary array is as large as a weight
 
 
@@ -143,7 +144,7 @@ def _range_of(value: Any) -> _Range:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic)
+    return isinstance(value, _TENSOR)
 
 
 def contents(value: Any) -> Any:
@@ -156,7 +157,7 @@ def contents(value: Any) -> Any:
 def nbytes(value: Any) -> int:
     if not is_tensor(value):
         return 0
-    if value.dtype == dtypes.STRING:
+    if value.dtype.kind == "O":
         return sum(len(item) for item in value.flat if isinstance(item, bytes))
     return int(value.nbytes)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphexec.analysis.provenance import Provenance
@@ -21,7 +22,8 @@ from graphexec.runtime.runnable import Runnable
 from graphexec.runtime.session import Fetches, Session, as_feeds
 
 
-class Ran(NamedTuple):
+@dataclass(slots=True)
+class Ran:
     """One run of one node. `calls` counts the runs of each of its functions, by attr."""
 
     operation: Operation
@@ -31,15 +33,17 @@ class Ran(NamedTuple):
     start: float  # from the start of the step
     end: float
     seconds: float  # without the time that listeners took meanwhile
-    calls: dict[str, int]
+    calls: Mapping[str, int]
 
     @property
     def name(self) -> str:
-        return self.address.prefix + self.operation.name
+        return self.address.prefix + self.operation.node.name
 
 
 class Listener:
     """Hears of a tapped run, from one thread at a time."""
+
+    instrumentation = Instrumentation(watch=lambda node: True, suspends=False)
 
     def given(self, address: Address, tensor: Output, value: Any) -> None:
         """The step was fed a value, or a function was passed one."""
@@ -96,10 +100,9 @@ class _Overhead(threading.local):
 class Tap(Interceptor):
     """One run of a step, for one listener."""
 
-    instrumentation = Instrumentation(watch=lambda node: True, suspends=False)
-
     def __init__(self, subject: Subject, listener: Listener) -> None:
         self.subject, self._listener = subject, listener
+        self.instrumentation = listener.instrumentation
         self._lock, self._overhead = threading.Lock(), _Overhead()
         self.start = self.seconds = 0.0
 
@@ -126,6 +129,19 @@ class Tap(Interceptor):
                 self._tell(self._listener.failed, self._ran(call, (), start, earlier), error)
             raise
         self._tell(self._listener.ran, self._ran(call, outputs, start, earlier))
+        return outputs
+
+    def intercept_plain(self, operation: Operation, inputs: Sequence[Any], address: Address) -> Sequence[Any]:
+        start = time.perf_counter() - self.start
+        try:
+            outputs = operation.call(inputs)
+        except Exception as error:
+            end = time.perf_counter() - self.start
+            ran = Ran(operation, address, inputs, (), start, end, end - start, {})
+            self._tell(self._listener.failed, ran, error)
+            raise
+        end = time.perf_counter() - self.start
+        self._tell(self._listener.ran, Ran(operation, address, inputs, outputs, start, end, end - start, {}))
         return outputs
 
     def _ran(self, call: NodeCall, outputs: Sequence[Any], start: float, earlier: float) -> Ran:

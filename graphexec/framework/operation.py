@@ -58,7 +58,9 @@ class Operation:
         return self._flatten(await self._start(inputs))
 
     def _start(self, inputs: Sequence[Any]) -> Any:
-        arguments = [list(inputs[at]) if type(at) is slice else inputs[at] for at in self.input_layout]
+        arguments = []
+        for at in self.input_layout:  # Before Python 3.12, a comprehension costs as much as a small kernel.
+            arguments.append(list(inputs[at]) if type(at) is slice else inputs[at])
         return self.function(*arguments, **self.keywords)
 
     def _flatten(self, returned: Any) -> list[Any]:

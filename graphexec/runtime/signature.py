@@ -63,6 +63,7 @@ class Signature(Runnable, Displayed):
         self._keys = tuple(spec.inputs)
         self._are_dense = all(isinstance(each, TensorSpec) for each in spec.inputs.values())
         self._one_to_one = self._are_dense and len(set(tensor_names(spec.inputs))) == len(self._keys)
+        self._tensors = {key: [(key, name) for name in _tensors(spec, [key])] for key in self._keys}
         self._last_keys = self._keys
 
     def __repr__(self) -> str:
@@ -124,12 +125,10 @@ class Signature(Runnable, Displayed):
     def _once_each(self, keys: Sequence[str], values: Sequence[Any]) -> list[Any]:
         """Return one value for each tensor that these inputs feed. Some models give one tensor two keys."""
         fed: dict[str, Any] = {}
-        rest = iter(values)
-        for key in keys:
-            for name in _tensors(self._spec, [key]):
-                value = next(rest)
-                if fed.setdefault(name, value) is not value and not np.array_equal(fed[name], value):
-                    raise InvalidArgumentError(f"{key!r} and another input both feed {name!r}, and differ")
+        tensors = [pair for key in keys for pair in self._tensors[key]]
+        for (key, name), value in zip(tensors, values, strict=True):
+            if fed.setdefault(name, value) is not value and not _are_equal(fed[name], value):
+                raise InvalidArgumentError(f"{key!r} and another input both feed {name!r}, and differ")
         return list(fed.values())
 
     def _checked_keys(self, given: Mapping[str, Any]) -> tuple[str, ...]:
@@ -149,6 +148,11 @@ def _define(graph: Graph, name: str, keys: Sequence[str]) -> Definition:
             raise InvalidArgumentError(f"the signature {name!r} needs {_listing(spec, missing)}")
     names = {str(Output.parse(tensor)): key for key in keys for tensor in _tensors(spec, [key])}
     return define(graph, feeds, fetches, spec.targets, _packer(spec))._replace(feed_names=names)
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    a, b = np.asarray(a), np.asarray(b)
+    return a.shape == b.shape and not np.count_nonzero(a != b)
 
 
 def _tensors(spec: SignatureSpec, keys: Sequence[str]) -> list[str]:

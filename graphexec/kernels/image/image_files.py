@@ -31,6 +31,7 @@ _SIGNATURES = {
     "WebP": b"(?s)RIFF....WEBP",
     "JPEG XL": b"|".join(map(re.escape, jxl.SIGNATURES)),
 }
+_STARTS = {kind: re.compile(signature).match for kind, signature in _SIGNATURES.items()}
 _ALL_BUT_BMP = ("JPEG", "PNG", "GIF", "WebP", "JPEG XL")
 _NEWER = ("WebP", "JPEG XL")
 
@@ -38,7 +39,7 @@ _NEWER = ("WebP", "JPEG XL")
 def _identify(contents: Tensor, accepted: Collection[str]) -> tuple[str, bytes]:
     data = text_of(contents, "the contents")
     for kind in accepted:
-        if re.match(_SIGNATURES[kind], data):
+        if _STARTS[kind](data):
             return kind, data
     raise InvalidArgumentError(f"expected {' or '.join(accepted)} data, but it begins with {data[:8]!r}")
 

@@ -45,6 +45,7 @@ class DenseTable(MutableTable):
         [self._empty], [self._deleted] = self._listed(empty_key), self._listed(deleted_key)
         if self._empty == self._deleted:
             raise InvalidArgumentError(f"the empty and deleted keys are both {self._empty!r}")
+        self._reserved = frozenset([self._empty, self._deleted])
         self._markers = np.array([self._empty, self._deleted], self.key_dtype).reshape(2, 1, -1)
         self._buckets: list[Any] = []
         self._allocate(buckets)
@@ -99,17 +100,12 @@ class DenseTable(MutableTable):
 
     def _has_marker(self, keys: Tensor) -> bool:
         if keys.size <= _FEW_KEYS and not is_tracing():
-            return not {self._empty, self._deleted}.isdisjoint(self._listed(keys))
+            return not self._reserved.isdisjoint(self._listed(keys))
         return bool(np.count_nonzero(equal := self._compared(keys)) and equal.all(2).any())
 
     def _compared(self, keys: Tensor) -> Tensor:
         """Return [marker, key, part]: where the keys agree with the empty and the deleted key."""
         return keys.reshape(-1, self._markers.shape[2]) == self._markers
-
-    def _listed(self, keys: Tensor) -> list[Any]:
-        if not self.key_shape:
-            return super()._listed(keys)
-        return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist()))
 
     def _make_room(self, count: int) -> None:
         buckets = len(self._buckets)
@@ -123,7 +119,7 @@ class DenseTable(MutableTable):
             self._values[list(self._rows.values())] = values
 
     def _claim(self, keys: list[Any]) -> list[int]:
-        rows, vacant = [], (self._empty, self._deleted)
+        rows, vacant = [], self._reserved
         for key in keys:
             rows.append(next(bucket for bucket in self._probes(key) if self._buckets[bucket] in vacant))
             self._buckets[rows[-1]] = key

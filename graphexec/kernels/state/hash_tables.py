@@ -129,6 +129,8 @@ class Table(Resource):
 
     def _listed(self, keys: Tensor) -> list[Any]:
         """Return the keys as the dict holds them."""
+        if self.key_shape:
+            return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist()))
         return keys.ravel().tolist()  # type: ignore[no-any-return]
 
     def _checked(self, keys: Tensor, values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
+from itertools import chain
 from operator import methodcaller
 from typing import Any, TypeAlias
 
@@ -28,8 +29,14 @@ _FENCE = b"\xff"  # It is no part of any UTF-8 character.
 _SEES_FENCE = re.compile(rb"\\[AzC]|\$|(?<!\[)\^")  # anchors, and the escape for any byte
 _MOST_FENCED = 1 << 24  # bytes, as one search cannot be cancelled
 _PLAIN_TEXT = re.compile(rb"[^\\.+*?()|\[\]{}^$]+")
-_ONE_CLASS = re.compile(rb"(?:\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\})(\+?)")
-_FEW_PARTS = 16
+_CLASS = rb"\[\^?+(?:\[:\w+:\]|\\.|[^\\\[\]])++\]|\\[dswDSW]|\\[pP]\{\w+\}"
+_ONE_CLASS = re.compile(rb"(?:%s)(\+?)" % _CLASS)
+# What matches one character, and how often.
+_PIECE = re.compile(rb"(%s|\\[!-/:-@]|[^\\+*?()|\[\]{}^$])([*+?]?)" % _CLASS)
+# Python's engine backtracks, so it takes at most the square of this length for two repeats.
+_SHORT_TEXT, _MOST_REPEATS = 256, 2
+_FEW_PARTS, _MANY_STRINGS = 16, 8
+_BOOL = np.dtype(bool)
 _REWRITE_PART = re.compile(rb"\\([0-9])|\\(\\)|([^\\]+)|\\")
 
 
@@ -76,8 +83,30 @@ def matcher(pattern: bytes, *, whole: bool = False) -> Matcher:
 
 
 def _full_match(strings: Tensor, pattern: bytes) -> Tensor:
+    match, texts = matcher(pattern, whole=True), strings.ravel().tolist()
+    are_short = len(texts) >= _MANY_STRINGS and max(map(len, texts)) <= _SHORT_TEXT
+    if are_short and all(map(bytes.isascii, texts)) and (simple := _for_ascii(pattern)):
+        return map_elements(simple.fullmatch, strings, dtype=_BOOL)
+    return map_elements(lambda text: match(text, 0, len(text))[0][0] >= 0, strings, dtype=_BOOL)
+
+
+@lru_cache(maxsize=256)
+def _for_ascii(pattern: bytes) -> re.Pattern[bytes] | None:
+    """Write a plain sequence of classes for Python's engine, whose calls cost a fifth of RE2's."""
+    pieces = _PIECE.findall(pattern)
+    if not pattern.isascii() or b"".join(chain.from_iterable(pieces)) != pattern:
+        return None
+    if len(pieces) > _FEW_PARTS or sum(bool(repeat) for _, repeat in pieces) > _MOST_REPEATS:
+        return None
+    # The fence is in no ASCII text, and keeps a class from being empty.
+    classes = (b"[%s]%s" % (re.escape(_ascii_members(each) + _FENCE), repeat) for each, repeat in pieces)
+    return re.compile(b"".join(classes))
+
+
+def _ascii_members(pattern: bytes) -> bytes:
+    """Ask RE2 which ASCII characters a class holds."""
     match = matcher(pattern, whole=True)
-    return map_elements(lambda text: match(text, 0, len(text))[0][0] >= 0, strings, dtype=np.dtype(bool))
+    return bytes(byte for byte in range(128) if match(bytes([byte]), 0, 1)[0][0] >= 0)
 
 
 @kernel("RegexFullMatch")
@@ -141,10 +170,9 @@ def _shortcut(pattern: bytes, parts: Rewrite) -> tuple[Callable[[bytes], bytes] 
         return methodcaller("replace", inner, texts[0]), False
     if not (form := _ONE_CLASS.fullmatch(inner)):
         return None, False
-    regex = compiled(pattern)
-    if not (members := bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))):
+    if not (members := _ascii_members(pattern)):
         return None, False
-    needs_ascii = not regex.possiblematchrange(4)[1][:1].isascii()
+    needs_ascii = not compiled(pattern).possiblematchrange(4)[1][:1].isascii()
     if not parts:
         return methodcaller("translate", bytes(range(256)), members), needs_ascii
     split = re.compile(b"([%s]%s)" % (re.escape(members), form[1])).split

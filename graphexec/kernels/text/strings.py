@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from functools import lru_cache
 from itertools import repeat
+from operator import itemgetter
 
 import numpy as np
 
-from graphexec.arrays.primitives import Tensor, check_indices, zeros
+from graphexec.arrays.primitives import Shape, Tensor, check_indices, zeros
 from graphexec.errors import InvalidArgumentError, OutOfRangeError, UnimplementedError
 from graphexec.framework.registry import kernel
+from graphexec.graph import shapes
 from graphexec.graph.attrs import as_bytes
-from graphexec.graph.dtypes import STRING, describe
+from graphexec.graph.dtypes import STRING
 from graphexec.kernels.elements import check_text_size, elements, map_elements, polled, text_size
 from graphexec.kernels.rules import check_broadcast, check_same_shape, labelled_rows, scalar
 
@@ -44,24 +47,28 @@ def string_join(inputs: list[Tensor], *, separator: str) -> Tensor:
 
 @kernel("ReduceJoin")
 def reduce_join(strings: Tensor, axes: Tensor, *, keep_dims: bool, separator: str) -> Tensor:
-    """The axis named first is joined first."""
-    joined = []
-    for axis in axes.ravel().tolist():
-        if not -strings.ndim <= axis < strings.ndim:
-            raise OutOfRangeError(f"{describe(strings)} has no axis {axis}")
-        if axis % strings.ndim in joined:
-            raise InvalidArgumentError(f"the axis {axis} is named twice")
-        joined.append(axis % strings.ndim)
-    kept = [axis for axis in range(strings.ndim) if axis not in joined]
-    shape = [
-        1 if axis in joined else size for axis, size in enumerate(strings.shape) if keep_dims or axis in kept
-    ]
+    order, shape = _joining(strings.shape, tuple(axes.ravel().tolist()), keep_dims)
     if not strings.size:
         return zeros(shape, STRING)
     glue, count = as_bytes(separator), math.prod(shape)
     check_text_size(text_size(strings) + len(glue) * strings.size)
-    rows = strings.transpose(kept + joined[::-1]).reshape(count, -1).tolist()
+    rows = strings.transpose(order).reshape(count, -1).tolist()
     return np.fromiter(map(glue.join, polled(rows)), object, count).reshape(shape)
+
+
+@lru_cache(256)
+def _joining(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> tuple[Shape, Shape]:
+    """Return the order to put the axes in, and the result's shape. The axis named first is joined first."""
+    rank, joined = len(shape), []
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise OutOfRangeError(f"string{shapes.describe(shape)} has no axis {axis}")
+        if axis % rank in joined:
+            raise InvalidArgumentError(f"the axis {axis} is named twice")
+        joined.append(axis % rank)
+    kept = [axis for axis in range(rank) if axis not in joined]
+    sizes = [1 if axis in joined else size for axis, size in enumerate(shape) if keep_dims or axis in kept]
+    return (*kept, *joined[::-1]), tuple(sizes)
 
 
 @kernel("UnsortedSegmentJoin")
@@ -117,6 +124,11 @@ def string_length(strings: Tensor, *, unit: str) -> Tensor:
 @kernel("Substr")
 def substr(strings: Tensor, position: Tensor, length: Tensor, *, unit: str) -> Tensor:
     check_same_shape(position, length)
+    if unit == "BYTE" and not position.ndim and strings.size:  # One slice serves for every string.
+        start, count = position.item(), length.item()
+        if start == 0 or abs(start) <= min(map(len, elements(strings))):
+            end = None if count < 0 or start < 0 <= start + count else start + count
+            return map_elements(itemgetter(slice(start, end)), strings)
     check_broadcast((position, strings))
     arguments = np.broadcast_arrays(strings, position, length)
     if position.ndim and position.shape != strings.shape and arguments[0].ndim > 2:

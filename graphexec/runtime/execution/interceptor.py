@@ -105,6 +105,10 @@ class Interceptor(ABC):
     async def intercept(self, call: NodeCall) -> Sequence[Any]:
         """Return the node's outputs, usually from `await call.proceed()`."""
 
+    def intercept_plain(self, operation: Operation, inputs: Sequence[Any], address: Address) -> Sequence[Any]:
+        """As `intercept`, for a node that awaits nothing and calls no function. An override saves time."""
+        return run_at_once(self.intercept(NodeCall(operation, inputs, is_watched=True)))
+
     def entered(self, address: Address, arguments: Mapping[Output, Any]) -> None:  # noqa: B027
         """The step was given its feeds, or a function its arguments."""
 
@@ -163,7 +167,12 @@ def instrument(operation: Operation, instrumentation: Instrumentation) -> Operat
         call = NodeCall(operation, inputs, is_watched, placement)
         return call.interceptor.intercept(call) if awaits else run_at_once(call.interceptor.intercept(call))
 
-    return operation.running(run, awaits=awaits, effect=Effect.WRITES, traceable=False)
+    def run_plain(*inputs: Any) -> Sequence[Any]:
+        interceptor, address = _position.get()
+        return interceptor.intercept_plain(operation, inputs, address)
+
+    function = run if awaits or operation.callees else run_plain
+    return operation.running(function, awaits=awaits, effect=Effect.WRITES, traceable=False)
 
 
 class _CountedCallee:

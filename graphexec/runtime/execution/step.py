@@ -22,7 +22,6 @@ from graphexec.errors import CancelledError, OpError
 from graphexec.framework.current import current_step
 from graphexec.framework.resources import (
     Resource,
-    ResourceMgr,
     ScopedStepContainer,
     close_all,
     closing_awaits,
@@ -53,12 +52,9 @@ class Step:
         self, session: SessionState, timeout: float | None = None, compile_now: bool = False
     ) -> None:
         self.session, self.timeout, self.compile_now = session, timeout, compile_now
+        self.resources = session.resources
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.must_poll = timeout is not None
-
-    @property
-    def resources(self) -> ResourceMgr:
-        return self.session.resources
 
     @property
     def threads(self) -> int | None:
@@ -88,7 +84,7 @@ class Step:
             raise
         finally:
             try:
-                if all(thread.done() for thread in self.blocked):
+                if not self.blocked or all(thread.done() for thread in self.blocked):
                     await self.cleanup()
                 else:
                     detach(self.cleanup())

@@ -55,15 +55,12 @@ def owned(results: Sequence[Any], tensors_at: Sequence[int], inputs: Sequence[An
             continue
         if not value.ndim and not value.dtype.hasobject:
             results[at] = value[()]
-        elif id(value) in taken or not ((flags := value.flags).owndata and flags.writeable):
-            results[at] = _copy(value)
-        else:
+        elif id(value) not in taken and (flags := value.flags).owndata and flags.writeable:
             taken.add(id(value))
+        else:
+            try:
+                results[at] = value.copy()
+            except MemoryError as error:
+                message = f"no memory is left for a result, {dtypes.describe(value)}"
+                raise ResourceExhaustedError(message) from error
     return results
-
-
-def _copy(result: Any) -> Any:
-    try:
-        return result.copy()
-    except MemoryError as error:
-        raise ResourceExhaustedError(f"no memory is left for a result, {dtypes.describe(result)}") from error
