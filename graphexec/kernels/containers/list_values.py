@@ -227,11 +227,13 @@ class ItemList(TensorList):
         return self._rows(self.blank_shape(shape))
 
     def _rows(self, row_shape: Sequence[int]) -> Tensor:
-        if self.is_blank():
+        items = [item for item in self.slots if item is not None]
+        if not items:
             return blank((self.length, *row_shape), self.element_dtype)
-        items = list(self)
-        filler = blank(row_shape, self.element_dtype) if any(item is None for item in items) else None
-        rows = stacked([filler if item is None else item for item in items], self.element_dtype)
+        if len(items) < self.length:
+            filler = blank(row_shape, self.element_dtype)
+            items = [filler if item is None else item for item in self]
+        rows = stacked(items, self.element_dtype)
         merged(tuple(row_shape), rows.shape[1:])
         return rows
 

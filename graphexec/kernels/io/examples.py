@@ -52,11 +52,12 @@ def _strings(group: Any) -> list[bytes]:
     """The ops give keys as a tensor, as a list of scalars or as an attr."""
     if isinstance(group, np.ndarray):
         return group.ravel().tolist()
-    return [as_bytes(key) if isinstance(key, str) else key.item() for key in group]
+    return list(map(as_bytes if isinstance(group, tuple) else np.ndarray.item, group))
 
 
-def _types(attrs: Mapping[str, Any], names: Sequence[str]) -> list[Sequence[DType]]:
-    return [attrs.get(name, ()) for name in names]
+def _types(attrs: Mapping[str, Any], names: Sequence[str]) -> tuple[Sequence[DType], ...]:
+    sparse, dense, ragged = names
+    return attrs[sparse], attrs[dense], attrs.get(ragged, ())
 
 
 def _listing(keys: Keys, types: Sequence[Sequence[DType]]) -> str:
@@ -93,7 +94,8 @@ def _read(
     batch: Batch, field: str, keys: Keys, *types: Sequence[DType], never_empty: Sequence[bytes] = ()
 ) -> tuple[list[Column], ...]:
     """Return the sparse, the dense and the ragged columns of the map "features" or "feature_lists"."""
-    if (counts := tuple(map(len, keys))) != tuple(map(len, types)):
+    counts = len(keys.sparse), len(keys.dense), len(keys.ragged)
+    if counts != (len(types[0]), len(types[1]), len(types[2])):
         raise InvalidArgumentError(
             f"there are {counts} sparse, dense and ragged keys, but {tuple(map(len, types))} types for them"
         )
@@ -150,12 +152,15 @@ def _known(shape: Any, key: bytes) -> Shape:
 
 def _fixed(column: Column, shape: PartialShape, default: Tensor) -> Tensor:
     """An empty default makes the feature required."""
-    sizes, counts = _known(shape, column.key), column.counts
-    if default.size and default.shape != sizes:
-        raise InvalidArgumentError(
-            f"the feature {column.key!r} of shape {list(sizes)} cannot have the default {describe(default)}"
-        )
-    size, whole = math.prod(sizes), (len(counts), *sizes)
+    sizes, size, counts = default.shape, default.size, column.counts
+    if sizes != shape:
+        size = math.prod(sizes := _known(shape, column.key))
+        if default.size:
+            raise InvalidArgumentError(
+                f"the feature {column.key!r} of shape {list(sizes)} "
+                f"cannot have the default {describe(default)}"
+            )
+    whole = (len(counts), *sizes)
     if size and counts.count(size) == len(counts):
         return column.values.reshape(whole) if sizes else column.values
     present = column.presence()
@@ -190,18 +195,22 @@ def _dense_steps(column: Column, shape: PartialShape, may_be_absent: bool) -> Te
     sizes = _known(shape, column.key)
     if not may_be_absent:
         _check_present(column)
-    _check_counts(column, list(map(math.prod(sizes).__eq__, column.counts)), sizes)
+    if column.counts.count(size := math.prod(sizes)) < len(column.counts):
+        _check_counts(column, [count == size for count in column.counts], sizes)
     steps = column.values.reshape(len(column.counts), *sizes)
     if len(column.encoded) == 1:
         return steps[None]
     return as_padded(steps, np.array(column.steps, INT64), zeros((), steps.dtype))
 
 
-def _each(make: Callable[..., Tensor], *arguments: Sequence[Any]) -> list[Tensor]:
+def _each(
+    make: Callable[..., Tensor], columns: list[Column], shapes: Sequence[Any], others: Sequence[Any]
+) -> list[Tensor]:
     """Map over columns and what the node says of each, of which there must be as many."""
-    if len(sizes := set(map(len, arguments))) > 1:
+    if not len(columns) == len(shapes) == len(others):
+        sizes = len(columns), len(shapes), len(others)
         raise InvalidArgumentError(f"{min(sizes)} and {max(sizes)} features of one form are described")
-    return list(map(make, *arguments))
+    return list(map(make, columns, shapes, others))
 
 
 def _parse(
@@ -212,8 +221,17 @@ def _parse(
     types = _types(attrs, _FEATURE_TYPES)
     sparse, dense, ragged = _read(batch, "features", keys, *types, never_empty=keys.dense)
     tensors = _unbatched(_each(_fixed_or_padded, dense, attrs["dense_shapes"], defaults), batched)
-    splits = _splits([each.counts for each in ragged], attrs.get("ragged_split_types", ()), batched, (0,))
-    return *_sparse(sparse, batched), tensors, [each.values for each in ragged], splits
+    rows = _ragged(ragged, attrs.get("ragged_split_types", ()), batched, (0,))
+    return *_sparse(sparse, batched), tensors, *rows
+
+
+def _ragged(columns: list[Column], types: Sequence[DType], batched: bool, otherwise: Shape = ()) -> Outputs:
+    """Return their values and their splits."""
+    if not (columns or types):
+        return [], []
+    return [each.values for each in columns], _splits(
+        [each.counts for each in columns], types, batched, otherwise
+    )
 
 
 def _splits(lengths: list[Any], types: Sequence[DType], batched: bool, otherwise: Shape = ()) -> list[Tensor]:
@@ -252,8 +270,8 @@ def _parse_context(
     """Return what `_parse` does. Here a dense feature is never padded, and is present even with no list."""
     sparse, dense, ragged = _read(batch, "features", keys, *_types(attrs, _CONTEXT_TYPES))
     tensors = _unbatched(_each(_fixed, dense, attrs["context_dense_shapes"], defaults), batched)
-    splits = _splits([each.counts for each in ragged], attrs.get("context_ragged_split_types", ()), batched)
-    return *_sparse(sparse, batched), tensors, [each.values for each in ragged], splits
+    rows = _ragged(ragged, attrs.get("context_ragged_split_types", ()), batched)
+    return *_sparse(sparse, batched), tensors, *rows
 
 
 def _parse_lists(
@@ -262,13 +280,14 @@ def _parse_lists(
     """Return the sparse parts, the dense values and lengths, and the ragged values and both their splits."""
     split_types = attrs.get("feature_list_ragged_split_types", ())
     sparse, dense, ragged = _read(batch, "feature_lists", keys, *_types(attrs, _LIST_TYPES))
+    values, inner_splits = _ragged(ragged, split_types, batched=True)
     return (
         *_sparse(sparse, batched),
         _unbatched(_each(_dense_steps, dense, attrs["feature_list_dense_shapes"], optional), batched),
         _unbatched([np.array(each.steps, INT64) for each in dense], batched),
-        [each.values for each in ragged],
+        values,
         _splits([each.steps for each in ragged], split_types, batched),
-        _splits([each.counts for each in ragged], split_types, batched=True),
+        inner_splits,
     )
 
 
