@@ -240,3 +240,25 @@ def test_ctrl_c_stops_run_sync_and_leaves_the_session_usable(g, open_session):
         signal.signal(signal.SIGINT, previous)
     assert log == ["newer", "older"]
     assert session.run_sync(other) == -1
+
+
+@pytest.mark.parametrize("owner", ["step", "session"])
+async def test_a_short_step_that_never_waits_still_closes_resources_on_its_callers_loop(g, owner):
+    loops = []
+
+    class Connection(gx.Resource):
+        async def close(self):
+            await asyncio.sleep(0)
+            loops.append(asyncio.get_running_loop())
+
+    def connect(x, *, ctx):
+        holder = ctx.step_container if owner == "step" else ctx.resources
+        holder.lookup_or_create(Connection, "connection", Connection)
+        if owner == "session":
+            session.close()  # So this step is the last to leave it.
+        return x
+
+    y = custom(g, connect, trusted=True)
+    session = gx.Session(g.load(), native=False)
+    assert await session.bind(y)() == 0
+    assert loops == [asyncio.get_running_loop()]

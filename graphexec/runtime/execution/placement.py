@@ -80,21 +80,26 @@ class Placement:
         self.size = _SMALL_BYTES
 
     async def run(self, work: Callable[[], T], inputs: Sequence[Any]) -> T:
-        step, size = running_step(), _size_of(inputs)
+        step, size = running_step(), size_of(inputs)
         assert step is not None
         # A user's function may block this time, and only on a worker can a time-out leave it behind.
-        if self._is_short(size) and (self.trusted or step.deadline is None):
-            token = current_poller.set(_Inline(step) if self.restartable else step)
-            try:
-                return self._timed(step, work, size)
-            except _OutOfTime:
-                pass
-            finally:
-                current_poller.reset(token)
-        timed = partial(self._timed, step, work, size)
+        may_stay = self.is_short(size) and (self.trusted or step.deadline is None)
+        if may_stay and (result := self.try_inline(step, size, work)) is not None:
+            return result
+        timed = partial(self._timed, step, size, work)
         return await (on_worker(runtime.kernels, timed) if self.trusted else on_blocking_thread(timed))
 
-    def _is_short(self, size: int) -> bool:
+    def try_inline(self, step: Step, size: int, work: Callable[[], T]) -> T | None:
+        """Run on this thread. Returns None if it ran out of time, and must start again on a worker."""
+        token = current_poller.set(_Inline(step) if self.restartable else step)
+        try:
+            return self._timed(step, size, work)
+        except _OutOfTime:
+            return None
+        finally:
+            current_poller.reset(token)
+
+    def is_short(self, size: int) -> bool:
         if self._unstoppable is None:
             return False
         growth, worst = size / self.size if size > self.size else 1, self.seconds
@@ -102,7 +107,7 @@ class Placement:
             worst += branch.seconds
         return self.seconds * growth < SHORT_SECONDS and worst * growth < TIME_SLICE
 
-    def _timed(self, step: Step, work: Callable[[], T], size: int) -> T:
+    def _timed(self, step: Step, size: int, work: Callable[[], T]) -> T:
         start = time.perf_counter()
         try:
             result: T = step.session.float_mode(work)
@@ -111,7 +116,7 @@ class Placement:
             self.seconds, self.size = time.perf_counter() - start, size
 
 
-def _size_of(inputs: Sequence[Any]) -> int:
+def size_of(inputs: Sequence[Any]) -> int:
     size = 0
     for value in inputs:
         if isinstance(value, np.ndarray):

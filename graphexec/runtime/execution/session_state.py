@@ -54,13 +54,23 @@ class SessionState:
         """Forget a step. Whoever leaves a closed session last gets its resources to close."""
         with self._lock:
             if step in self._steps:
-                self._steps.remove(step)
-                if self.options.threads and not self._steps:
-                    runtime.blas.lift(self.options.threads)
+                self._forget(step)
             if not self.closed or self._steps or self._released:
                 return []
             self._released = True
             return [_Signal(self.idle), *self.resources.take_all()]
+
+    def release_if_open(self, step: _Stoppable) -> bool:
+        """As `release`, unless that might leave resources to close. Says whether it did."""
+        with self._lock:
+            if is_open := not self.closed and step in self._steps:
+                self._forget(step)
+        return is_open
+
+    def _forget(self, step: _Stoppable) -> None:
+        self._steps.remove(step)
+        if self.options.threads and not self._steps:
+            runtime.blas.lift(self.options.threads)
 
     def check_open(self) -> None:
         if self.closed:

@@ -29,7 +29,7 @@ from graphexec.framework.resources import (
 from graphexec.limits import memory_limit
 from graphexec.runtime.execution.alarm import Alarm, past_deadline
 from graphexec.runtime.execution.session_state import SessionState
-from graphexec.runtime.execution.tasks import detach, run_at_once, run_blocking, uninterrupted
+from graphexec.runtime.execution.tasks import detach, run_at_once, run_blocking, spawn, uninterrupted
 from graphexec.system.forks import renewed_after_fork
 from graphexec.system.polling import current_poller
 
@@ -95,22 +95,41 @@ class Step:
 
     def run_sync(self, work: Callable[..., T], *inputs: Any) -> T:
         """Do work that awaits nothing on this thread, then clean up."""
-        self._is_sync = True
-        return copy_context().run(self._run_here, work, inputs)
+        self._is_sync, context = True, copy_context()
+        self.session.admit(self)
+        try:
+            return context.run(self._work_here, work, inputs)
+        finally:
+            if not self._ends_at_once():
+                context.run(run_at_once, self.cleanup())
+
+    async def run_inline(self, work: Callable[..., T], *inputs: Any) -> T:
+        """As `run_sync`, on an event loop. Only its cleanup can suspend, so it needs no alarm."""
+        context = copy_context()
+        self.session.admit(self)
+        try:
+            return context.run(self._work_here, work, inputs)
+        finally:
+            if not self._ends_at_once():
+                await uninterrupted(spawn(self.cleanup(), context))
 
     @np.errstate(all="ignore")
-    def _run_here(self, work: Callable[..., T], inputs: tuple[Any, ...]) -> T:
+    def _work_here(self, work: Callable[..., T], inputs: tuple[Any, ...]) -> T:
         current_step.set(self)
         current_poller.set(self)
         memory_limit.set(self.session.options.memory_limit)
-        self.session.admit(self)
         try:
             return work(*inputs)
         except BaseException as error:
             self.error = error
             raise
-        finally:
-            run_at_once(self.cleanup())
+
+    def _ends_at_once(self) -> bool:
+        """End a step that succeeded and has nothing to close, as most do. Any other needs `cleanup`."""
+        if self.blocked or self.error is not None:
+            return False
+        self._ended = True
+        return self._container is None and self.session.release_if_open(self)
 
     async def cleanup(self) -> None:
         """Close what the step created, newest first. Cancellation cannot cut this short."""

@@ -14,6 +14,7 @@ from graphexec.graph.graph import Graph
 from graphexec.graph.node import Output
 from graphexec.graph.specs import TensorSpec
 from graphexec.runtime.execution.interceptor import Address, Instrumentation, Interceptor, intercepting
+from graphexec.runtime.execution.placement import size_of
 from graphexec.runtime.execution.session_state import SessionState
 from graphexec.runtime.execution.step import Step
 from graphexec.runtime.execution.tasks import run_blocking
@@ -78,12 +79,12 @@ class Executable:
             self._define = None
         plan = self.backend.plan(self.entry, self.graph, self.session, instrumentation)
         self._tensors_at = [at for at, each in enumerate(plan.output_types) if not dtypes.is_opaque(each)]
-        if instrumentation is None:
-            self._region = plan.region
         # A stream may bring a new `watch` each time, so only the last of them keeps its plan.
         replaces = instrumentation is not None and instrumentation.suspends
         kept = {key: old for key, old in self._plans.items() if not (replaces and key and key.suspends)}
         self._plans = kept | {instrumentation: plan}
+        if instrumentation is None:
+            self._region = plan.region
         return plan
 
     async def run(
@@ -95,12 +96,15 @@ class Executable:
         interceptor: Interceptor | None = None,
     ) -> Any:
         """Run as a step. The time-out covers planning."""
-        if (
-            timeout is None
-            and not (compile_now or interceptor)
-            and (results := self._shortcut(values)) is not None
-        ):
-            return self.pack(results)
+        if self._region is not None and timeout is None and not (compile_now or interceptor):
+            if (results := self._shortcut(values)) is not None:
+                return self.pack(results)
+            # Short work of ours stays on the event loop, and needs nothing that a wait would.
+            placement, values = self._plans[None].placement, self.inputs(values)
+            if placement.trusted and placement.is_short(size := size_of(values)):
+                step, work = Step(self.session), partial(self._region.run, *values)
+                if (results := await step.run_inline(placement.try_inline, step, size, work)) is not None:
+                    return self.pack(owned(results, self._tensors_at, values))
         results = await Step(self.session, timeout, compile_now).run(self.results, values, interceptor)
         return self.pack(results)
 
