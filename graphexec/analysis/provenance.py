@@ -6,15 +6,19 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from graphexec.analysis.variables import Variables, held_by
 from graphexec.compose.function import Composed
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
+from graphexec.graph.model import Model
 from graphexec.graph.tensors import Array
 from graphexec.runtime.planning.executable import Executable
 
 _SAMPLED = 64  # elements of each weight
+# Sampling the weights can take as long as a run. A graph never changes, but may be given another model.
+_known: WeakKeyDictionary[Graph, tuple[Model, Provenance]] = WeakKeyDictionary()
 
 
 def checksum(array: Array) -> int:
@@ -37,6 +41,13 @@ class Provenance:
 
     @classmethod
     def of(cls, graph: Graph) -> Provenance:
+        model, known = _known.get(graph, (None, None))
+        if known is None or model is not graph.model:
+            _known[graph] = graph.model, (known := cls._read(graph))
+        return known
+
+    @classmethod
+    def _read(cls, graph: Graph) -> Provenance:
         weights = {}
         for key, stored in (graph.model.weights.stored if graph.model.weights else {}).items():
             weights[key] = sum(map(checksum, stored.pieces.values()))

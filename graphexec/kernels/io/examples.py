@@ -52,7 +52,7 @@ def _strings(group: Any) -> list[bytes]:
     """The ops give keys as a tensor, as a list of scalars or as an attr."""
     if isinstance(group, np.ndarray):
         return group.ravel().tolist()
-    return list(map(as_bytes if isinstance(group, tuple) else np.ndarray.item, group))
+    return list(map(as_bytes, group)) if isinstance(group, tuple) else [key.item() for key in group]
 
 
 def _types(attrs: Mapping[str, Any], names: Sequence[str]) -> tuple[Sequence[DType], ...]:

@@ -86,8 +86,10 @@ class DenseTable(MutableTable):
         self._keys_changed()
 
     def _batch_shape(self, keys: Tensor) -> Shape:
-        batch = keys.shape[: max(keys.ndim - len(self.key_shape), 0)]
-        if keys.shape != batch + self.key_shape or math.prod(batch) != math.prod(keys.shape[:1]):
+        shape = keys.shape
+        batch = shape[: -len(self.key_shape) or None]
+        is_one_axis = batch == shape[:1] or math.prod(batch) == math.prod(shape[:1])
+        if shape != batch + self.key_shape or not is_one_axis:
             raise InvalidArgumentError(
                 f"the keys must be a batch, each of shape {list(self.key_shape)}, but are {describe(keys)}"
             )
