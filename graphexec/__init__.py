@@ -1,7 +1,14 @@
 """An async dataflow graph executor that runs TensorFlow graphs without TensorFlow."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":  # The imports below would fail there, for reasons that tell a user nothing.
+    raise ImportError(
+        "graphexec runs on Linux and macOS. On Windows, use it inside WSL: run `wsl --install`, "
+        "then install Python and graphexec there."
+    )
 
 from graphexec import errors
 from graphexec.compose.control import (

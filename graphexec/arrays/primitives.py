@@ -19,9 +19,9 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, Protocol, Self, TypeAlias, TypeVar
 
-import farmhash
 import numpy as np
 
+from graphexec.arrays.fingerprints import of_strings
 from graphexec.errors import InvalidArgumentError, OpError
 from graphexec.graph.dtypes import DType
 from graphexec.limits import check_size
@@ -297,8 +297,7 @@ def conv(
 @primitive
 def fingerprints(strings: Tensor) -> Tensor:
     """Return the 64-bit FarmHash of each string."""
-    hashes = map(farmhash.fingerprint64, strings.ravel().tolist())
-    return np.fromiter(hashes, np.uint64, strings.size).reshape(strings.shape)
+    return of_strings(strings.ravel().tolist()).reshape(strings.shape)
 
 
 @primitive

@@ -5,44 +5,21 @@ The code creates no strings, so each belongs to a constant or an input, and stay
 
 from __future__ import annotations
 
-import ctypes
-import logging
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from graphexec.native.ir.types import BOOL, BYTE, INT32, INT64
+from graphexec.native.llvm import farmhash
 from graphexec.native.llvm.builder import Code, Local, Reg
 
-_FINGERPRINT_64 = "_ZN4util13Fingerprint64EPKcm"  # uint64_t util::Fingerprint64(const char*, size_t)
 # The fields of a PyBytesObject, in bytes.
 _TYPE, _LENGTH, _TEXT = object.__basicsize__ - 8, object.__basicsize__, bytes.__basicsize__ - 1
 
 
 def addresses(strings: Any) -> Any:
     return np.fromiter(map(id, strings.flat), INT64, strings.size).reshape(strings.shape)
-
-
-@cache
-def hash_function() -> int:
-    """Python would take ten times as long to call FarmHash as that takes, so the code calls it directly.
-
-    Returns its address, or 0 if it cannot be found.
-    """
-    import farmhash
-
-    with suppress(AttributeError):
-        function = ctypes.CDLL(farmhash.__file__)[_FINGERPRINT_64]
-        function.argtypes, function.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.c_uint64
-        if function(b"probe", 5) == farmhash.fingerprint64(b"probe"):
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
-    logging.getLogger(__name__).warning(
-        "This build of FarmHash exports no function, so Python hashes strings."
-    )
-    return 0
 
 
 def _field(string: Reg, offset: int) -> str:
@@ -61,8 +38,7 @@ def _each_lane(function: Callable[..., Reg]) -> Callable[..., Reg]:
 
 @_each_lane
 def fingerprint(string: Reg) -> Reg:
-    value = string.code.call("i64", hash_function(), f"ptr {_field(string, _TEXT)}", str(_length(string)))
-    return Reg(string.code, value, np.dtype(np.uint64))
+    return farmhash.fingerprint(_field(string, _TEXT), _length(string))
 
 
 @_each_lane

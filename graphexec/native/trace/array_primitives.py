@@ -16,7 +16,6 @@ from graphexec.native.ir.elementwise import check_supported
 from graphexec.native.ir.primitives import Iota, Pad, Put, Sizes, Take
 from graphexec.native.ir.sizes import NeedsNumberError, fits, same, same_shape, symbols_of
 from graphexec.native.ir.types import INT64, ArrayType
-from graphexec.native.llvm.strings import hash_function
 from graphexec.native.trace import control_flow
 from graphexec.native.trace.dense import conv
 from graphexec.native.trace.searching import first_equal, repeated
@@ -54,8 +53,6 @@ def zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
 
 
 def fingerprints(x: Tensor) -> Tensor:
-    if not hash_function():
-        raise UntraceableError("this build of FarmHash exports no function to call")
     return elementwise("fingerprints", [x], np.dtype(np.uint64))
 
 
