@@ -30,7 +30,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: .ci/install wheel sdist git oldest
+      - run: .ci/install platforms wheel sdist git oldest
 
   # Ray has no build for this Python, so the slow tests are left out.
   newest:
