@@ -8,7 +8,7 @@ from graphexec.native.ir.elementwise import KINDS, MOVES_BITS
 from graphexec.native.ir.types import NUMBERS
 from graphexec.native.llvm import arithmetic, transcendental
 from graphexec.system import denormals
-from tests.native.compiling import check, compiled
+from tests.native.compiling import check, compiled, shaped_like
 
 TYPES = sorted(NUMBERS, key=str)
 
@@ -75,9 +75,10 @@ def test_transcendental_functions_are_good_to_a_few_ulp_over_all_floats(name):
     assert ulps.max() <= 6
 
 
-def test_a_long_sum_keeps_its_precision():
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_a_long_sum_keeps_its_precision(vector_bytes):
     x = np.full(3_000_001, 0.1, np.float32)
-    [total] = compiled(lambda x: [x.sum()], x).run(x)
+    [total] = compiled(lambda x: [x.sum()], x, machine=shaped_like(vector_bytes, 32)).run(x)
     assert total == pytest.approx(x.astype(np.float64).sum(), rel=1e-6)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # Longer sums go in two stages, which keeps their rounding error near that of NumPy's pairwise sums.
 _LONG_SUM, _PARTIAL_SUM = 8192, 1024
+_TERMS_PER_BYTE = 32  # of a vector, in a partial sum: a narrower vector has fewer lanes to share them
 
 # The forms of NumPy's functions, which `numpy_functions.py` and `searching.py` fill in.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -315,11 +316,13 @@ def reduce_last(name: str, x: Tensor, count: int, in_stages: bool = True) -> Ten
             return reduce_last("maximum", numbers, count) > 0
         return reduce_last("minimum", numbers, count) != 0
     if in_stages and most(length) > _LONG_SUM and (x.dtype.kind == "f" or isinstance(length, int)):
-        flat, parts = x.reshape(*shape, length), length // _PARTIAL_SUM
-        whole = parts * _PARTIAL_SUM
-        total = reduce_last(
-            name, reduce_last(name, flat[..., :whole].reshape(*shape, parts, _PARTIAL_SUM), 1), 1
-        )
+        part = min(_PARTIAL_SUM, _TERMS_PER_BYTE * current_trace().target.vector_bytes)
+        flat, parts = x.reshape(*shape, length), length // part
+        whole = parts * part
+        partials = reduce_last(name, flat[..., :whole].reshape(*shape, parts, part), 1)
+        if (name, x.dtype) == ("add", np.float32):  # Narrow vectors give each lane many of them to add.
+            partials = partials.astype(np.float64)
+        total = reduce_last(name, partials, 1).astype(x.dtype)
         if same(whole, length):
             return total
         return elementwise(name, [total, reduce_last(name, flat[..., whole:], 1, in_stages=False)], x.dtype)
