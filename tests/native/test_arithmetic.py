@@ -40,6 +40,8 @@ def test_every_function_agrees_with_numpy_at_the_edges(dtype, flush):
         is_numpys = dtype.kind == "f" and isinstance(x, np.ndarray)
         given = {"remainder": (x, y + 0)} if dtype.kind == "f" else {}
         given |= dict.fromkeys(["power", "arctan2"], (x * 1, y * 1)) if is_numpys else {}
+        # Beside a NaN, NumPy flushes the other operand on Arm but not on x86.
+        given |= dict.fromkeys(["fmax", "fmin"], (x * 1, y * 1)) if is_numpys else {}
         return [ufunc(name)(*given.get(name, (x, y))[: ufunc(name).nin]) for name in names]
 
     with np.errstate(all="ignore"):

@@ -31,7 +31,7 @@ def _extreme(beats: Callable[[Reg, Reg], Reg], spreads_nan: bool) -> Callable[[R
     """The second operand wins a tie, such as that of 0 and -0, as it does on NumPy."""
 
     def choose(x: Reg, y: Reg) -> Reg:
-        return _is_nan(x if spreads_nan else y).select(x, _flushed(beats(x, y).select(x, y)))
+        return _flushed(_is_nan(x if spreads_nan else y).select(x, beats(x, y).select(x, y)))
 
     return choose
 
