@@ -39,7 +39,7 @@ def test_every_function_agrees_with_numpy_at_the_edges(dtype, flush):
         # On NumPy the kernels flush these operands themselves, since C reads their bits.
         is_numpys = dtype.kind == "f" and isinstance(x, np.ndarray)
         given = {"remainder": (x, y + 0)} if dtype.kind == "f" else {}
-        given |= dict.fromkeys(["power", "arctan2"], (x * 1, y * 1)) if is_numpys else {}
+        given |= dict.fromkeys(["power", "arctan2", "log"], (x * 1, y * 1)) if is_numpys else {}
         # Beside a NaN, NumPy flushes the other operand on Arm but not on x86.
         given |= dict.fromkeys(["fmax", "fmin"], (x * 1, y * 1)) if is_numpys else {}
         return [ufunc(name)(*given.get(name, (x, y))[: ufunc(name).nin]) for name in names]

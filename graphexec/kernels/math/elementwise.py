@@ -25,6 +25,16 @@ from graphexec.kernels.rules import (
 )
 from graphexec.kernels.text.strings import join_columns
 
+
+def _flushed(x: Tensor) -> Tensor:
+    """Arithmetic flushes a denormal to zero, but C's functions would tell the two apart by their bits."""
+    return x * x.dtype.type(1)
+
+
+def _log(x: Tensor) -> Tensor:
+    return np.log(_flushed(x) if is_float(x) else x)
+
+
 UNARY = {
     "Abs": np.abs,
     "Acos": np.arccos,
@@ -43,7 +53,7 @@ UNARY = {
     "IsFinite": np.isfinite,
     "IsInf": np.isinf,
     "IsNan": np.isnan,
-    "Log": np.log,
+    "Log": _log,
     "Log1p": np.log1p,
     "LogicalNot": np.logical_not,
     "Neg": np.negative,
@@ -172,7 +182,7 @@ def x_divided_by_y(x: Tensor, y: Tensor) -> Tensor:
 @kernel("Xlogy")
 @broadcasting
 def x_log_y(x: Tensor, y: Tensor) -> Tensor:
-    return _zero_where(x == 0, x * np.log(y))
+    return _zero_where(x == 0, x * _log(y))
 
 
 @kernel("Xlog1py")
@@ -213,11 +223,6 @@ kernel("RightShift")(broadcasting(_shift(np.right_shift)))
 @kernel("PopulationCount")
 def population_count(x: Tensor) -> Tensor:
     return np.bitwise_count(x.astype(f"u{x.dtype.itemsize}"))  # NumPy would count those of the magnitude.
-
-
-def _flushed(x: Tensor) -> Tensor:
-    """Arithmetic flushes a denormal to zero, but C's functions would tell the two apart by their bits."""
-    return x * x.dtype.type(1)
 
 
 @kernel("Atan2")
