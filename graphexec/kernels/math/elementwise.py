@@ -324,6 +324,8 @@ def _to_integer(x: Tensor, dtype: DType) -> Tensor:
         x = np.clip(x.astype(np.int32), np.int32(limits.min), np.int32(limits.max))
     elif dtype == np.uint32:  # Out of range, NumPy's own answer depends on the element's position.
         x = x.astype(np.int64)
+    elif dtype == np.uint64:  # A negative number wraps on x86, but Arm would give 0.
+        return np.where(x < 0, x.astype(np.int64).astype(dtype), x.astype(dtype))
     return x.astype(dtype)
 
 
