@@ -11,6 +11,7 @@ import numpy as np
 from graphexec.native.ir.types import FLOAT32, INT32, INT64, STRING, DType, is_half
 from graphexec.native.llvm import strings, transcendental
 from graphexec.native.llvm.builder import Reg
+from graphexec.native.target import host
 
 
 def _is_nan(x: Reg) -> Reg:
@@ -28,9 +29,12 @@ def _flushed(x: Reg) -> Reg:
 
 
 def _extreme(beats: Callable[[Reg, Reg], Reg], spreads_nan: bool) -> Callable[[Reg, Reg], Reg]:
-    """The second operand wins a tie, such as that of 0 and -0, as it does on NumPy."""
+    """As on NumPy, the second operand wins a tie of 0 and -0, except on Arm, where -0 is the less."""
+    on_arm = ("max" if beats is operator.gt else "min") + ("imum" if spreads_nan else "num")
 
     def choose(x: Reg, y: Reg) -> Reg:
+        if x.dtype.kind == "f" and host().is_arm:
+            return _flushed(x.intrinsic(on_arm, y))
         return _flushed(_is_nan(x if spreads_nan else y).select(x, beats(x, y).select(x, y)))
 
     return choose
