@@ -35,7 +35,7 @@ def _log(x: Tensor) -> Tensor:
     return np.log(_flushed(x) if is_float(x) else x)
 
 
-UNARY = {
+UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": np.abs,
     "Acos": np.arccos,
     "Acosh": np.arccosh,
