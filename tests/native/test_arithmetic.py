@@ -8,7 +8,7 @@ from graphexec.native.ir.elementwise import KINDS, MOVES_BITS
 from graphexec.native.ir.types import NUMBERS
 from graphexec.native.llvm import arithmetic, transcendental
 from graphexec.system import denormals
-from tests.native.compiling import check, compiled
+from tests.native.compiling import check, compiled, shaped_like
 
 TYPES = sorted(NUMBERS, key=str)
 
@@ -39,7 +39,9 @@ def test_every_function_agrees_with_numpy_at_the_edges(dtype, flush):
         # On NumPy the kernels flush these operands themselves, since C reads their bits.
         is_numpys = dtype.kind == "f" and isinstance(x, np.ndarray)
         given = {"remainder": (x, y + 0)} if dtype.kind == "f" else {}
-        given |= dict.fromkeys(["power", "arctan2"], (x * 1, y * 1)) if is_numpys else {}
+        given |= dict.fromkeys(["power", "arctan2", "log"], (x * 1, y * 1)) if is_numpys else {}
+        # Beside a NaN, NumPy flushes the other operand on Arm but not on x86.
+        given |= dict.fromkeys(["fmax", "fmin"], (x * 1, y * 1)) if is_numpys else {}
         return [ufunc(name)(*given.get(name, (x, y))[: ufunc(name).nin]) for name in names]
 
     with np.errstate(all="ignore"):
@@ -75,9 +77,10 @@ def test_transcendental_functions_are_good_to_a_few_ulp_over_all_floats(name):
     assert ulps.max() <= 6
 
 
-def test_a_long_sum_keeps_its_precision():
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_a_long_sum_keeps_its_precision(vector_bytes):
     x = np.full(3_000_001, 0.1, np.float32)
-    [total] = compiled(lambda x: [x.sum()], x).run(x)
+    [total] = compiled(lambda x: [x.sum()], x, machine=shaped_like(vector_bytes, 32)).run(x)
     assert total == pytest.approx(x.astype(np.float64).sum(), rel=1e-6)
 
 
