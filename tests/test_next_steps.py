@@ -118,3 +118,31 @@ def test_a_spec_that_was_pickled_without_that_mark_still_loads():
     del vars(spec)["has_default"]
     loaded = pickle.loads(pickle.dumps(spec))
     assert (loaded, loaded.has_default) == (gx.TensorSpec("x:0", np.dtype("float32"), (2,)), False)
+
+
+def python_call(g, x):
+    return g.PyFuncStateless([x], token="gone", Tout=["float32"], name="python")[0]
+
+
+def test_a_missing_ops_output_can_be_fed_as_advised(g):
+    y = g.Neg(python_call(g, g.const(1.0)))
+    with pytest.raises(gx.errors.UnimplementedError, match="or feed 'python:0' by name"):
+        gx.Session(g.load()).run_sync(y)
+    assert gx.Session(g.load()).run_sync(y, {"python:0": 2}) == -2
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g.If(True, [x], then_branch=python_call, else_branch=lambda f, x: x)[0],
+        lambda g, x: g.Exit(python_call(g, g.Enter(x, frame_name="loop"))),
+        lambda g, x: g.Neg(x, after=[python_call(g, x)]),
+        lambda g, x: g.node("unknown", "NoSuchOp", x) and g.node("y", "Identity", "unknown").name,
+    ],
+    ids=["in a branch", "in a TF1 loop", "awaited", "of no known dtype"],
+)
+def test_feeding_is_not_advised_where_it_cannot_work(g, build):
+    y = build(g, g.const(1.0))
+    with pytest.raises(gx.errors.UnimplementedError, match="no kernel for") as caught:
+        gx.Session(g.load()).run_sync(targets=[y])
+    assert "feed" not in str(caught.value)

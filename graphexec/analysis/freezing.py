@@ -2,6 +2,7 @@
 
 A variable's value travels the edges that its handle did, into branches and loops too, so no port moves and
 no weight is stored twice. A table's handle becomes a zero, and each lookup a binary search of constants.
+Only WordPiece keeps a table, which the graph itself fills from constants.
 """
 
 from __future__ import annotations
@@ -173,6 +174,8 @@ class _Body:
             return node
         if given[0] and (new := self._user(node, given[0])):
             return new
+        if node.op == "WordpieceTokenizeWithOffsets" and given[1] and given[1].table is not None:
+            return self._with_own_table(node, given[1].table)
         if node.op == "IdentityN":
             self._note(node, tuple(each if each and not each.is_ref else None for each in given))
             return _with(node, T=_retyped(node.attrs["T"], given))
@@ -254,6 +257,19 @@ class _Body:
             case "LookupTableFind":
                 return lookup(node, table, partial(self._add, node), self.freezer.evaluate)
         return None
+
+    def _with_own_table(self, node: Node, table: Table) -> Node:
+        """WordPiece has no form without a table, so it gets one that the first run fills."""
+        table.export_values()  # It refuses a table that was never filled.
+        keys, values = Table.export_values(table)
+        types = {"key_dtype": table.key_dtype, "value_dtype": table.value_dtype}
+        after = tuple({node.inputs[0].node} - self.roots)
+        self.nodes.append(Node(unused(f"{node.name}/table", self.taken), "HashTableV2", (), types, after))
+        handle = Output(self.nodes[-1].name)
+        fill = self._add(node, "LookupTableImportV2", handle, keys, values, Tin=keys.dtype, Tout=values.dtype)
+        return replace(
+            node, inputs=(node.inputs[0], handle), control_inputs=(*node.control_inputs, fill.node)
+        )
 
     def _add(self, user: Node, op: str, *inputs: Any, **attrs: Any) -> Output:
         tensors = tuple(each if isinstance(each, Output) else self._const(user, each) for each in inputs)

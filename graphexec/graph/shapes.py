@@ -8,6 +8,7 @@ from typing import TypeAlias
 from graphexec.graph import proto
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None
+Axes: TypeAlias = Sequence[int]
 
 
 def from_sizes(sizes: Sequence[int]) -> tuple[int | None, ...]:

@@ -46,7 +46,7 @@ ORIGINS = (
     Origin(
         "tf.py_function",
         r"(Eager)?PyFunc(Stateless)?",
-        _OUT + "feed its outputs: the Python code that it called is not in the file",
+        _OUT + "export the model without it: the Python code that it called is not in the file",
     ),
     Origin(
         "TPU support",

@@ -213,3 +213,12 @@ def test_a_long_run_of_marks_is_put_in_order():
     """In quadratic time, this would take many minutes."""
     [normal] = run(op.NormalizeUTF8(strings("\u0301\u0316" * 300_000), normalization_form="NFD"))
     assert normal.item().decode() == "\u0316" * 300_000 + "\u0301" * 300_000
+
+
+def test_a_frozen_wordpiece_model_needs_no_initializer():
+    with gx.Session(gx.load(TEXT)) as session:
+        frozen = gx.freeze(session).to_bytes()
+    with gx.Session(gx.load(frozen)) as session:
+        for _ in range(2):
+            pieces = session.run_sync("wordpieces", {"sentence": "The ABCs"})
+            assert pieces.tolist() == [b"the", b"abc", b"##s"]

@@ -35,8 +35,7 @@ def test_products_of_inputs_batched_broadcast_and_transposed(dtype, rows):
         ((2, 9, 11, 3), (3, 3), 17, (2, 1), (1, 1), [(1, 0), (1, 1)]),
         ((1, 12, 12, 5), (2, 3), 8, (1, 1), (3, 2), [(0, 0), (2, 2)]),
         ((1, 5, 6, 7, 2), (2, 2, 3), 4, (1, 2, 1), (1, 1, 1), [(0, 1), (0, 0), (1, 1)]),
-        ((1, 21, 23, 65), (3, 3), 70, (1, 1), (1, 1), [(1, 1), (0, 2)]),
-        ((2, 15, 14, 129), (3, 3), 134, (1, 1), (1, 1), [(1, 1), (0, 2)]),
+        ((2, 15, 14, 65), (3, 3), 70, (1, 1), (1, 1), [(1, 1), (0, 2)]),
     ],
 )
 def test_convolutions(machine, image, window, outputs, strides, dilations, padding):
@@ -100,7 +99,7 @@ def test_code_compiles_for_other_processors(triple, cpu, features, elf_machine):
 
 
 def test_an_infinite_pixel_is_left_to_numpy_by_the_fast_convolution():
-    x, weights = normal(1, 12, 12, 128), normal(3, 3, 128, 128)
+    x, weights = normal(1, 12, 12, 64), normal(3, 3, 64, 64)
     run = check(lambda x: [conv(x, weights, (1, 1), (1, 1), [(1, 1), (1, 1)])], x).run
     x[0, 5, 5, 0] = np.inf
     assert run(x) is None

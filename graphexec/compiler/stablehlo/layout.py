@@ -18,9 +18,8 @@ from graphexec.compiler.stablehlo.scope import (
 )
 from graphexec.compiler.stablehlo.translator import Site, rule
 from graphexec.formats.stablehlo.ir import Sizes
+from graphexec.graph.shapes import Axes
 from graphexec.kernels.rules import distinct_axes
-
-Axes = Sequence[int]
 
 
 @rule("constant")

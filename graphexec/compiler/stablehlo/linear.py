@@ -9,9 +9,8 @@ import numpy as np
 from graphexec.compiler.stablehlo.scope import INDEX, Tensor
 from graphexec.compiler.stablehlo.translator import Site, attributes, rule
 from graphexec.graph.dtypes import DType
+from graphexec.graph.shapes import Axes
 from graphexec.kernels.xla.products import accumulator, convolution_axes, dot_equation
-
-Axes = Sequence[int]
 
 
 def _promoted(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -11,9 +11,8 @@ from graphexec.compiler.stablehlo.elementwise import same_op, takes
 from graphexec.compiler.stablehlo.scope import INDEX, Constant, Tensor, as_tensor, shaped
 from graphexec.compiler.stablehlo.translator import Site, attributes, carrier, is_carried, rule, tensor_types
 from graphexec.formats.stablehlo.ir import Region
+from graphexec.graph.shapes import Axes
 from graphexec.kernels.math.reductions import REDUCTIONS
-
-Axes = Sequence[int]
 
 # TensorFlow's reduction by each of its elementwise ops.
 _REDUCTIONS = {

@@ -25,10 +25,10 @@ from graphexec.arrays.primitives import (
 )
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.dtypes import describe
+from graphexec.graph.shapes import Axes
 from graphexec.kernels.rules import check_same_shape, distinct_axes, vector
 from graphexec.kernels.xla.computations import Computation
 
-Axes = Sequence[int]
 _INDEX = np.dtype(np.int64)
 
 

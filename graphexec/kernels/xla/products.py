@@ -11,13 +11,13 @@ import numpy as np
 from graphexec.arrays.primitives import Padding, Tensor, static, zeros
 from graphexec.errors import InvalidArgumentError
 from graphexec.graph.dtypes import DType, describe
+from graphexec.graph.shapes import Axes
 from graphexec.kernels.nn.convolution import depthwise, grouped
 from graphexec.kernels.nn.convolution_gradients import transposed_convolution
 from graphexec.kernels.rules import any_negative, check_shape, distinct_axes
 from graphexec.kernels.sliding import Sliding
 from graphexec.kernels.xla.windows import padded
 
-Axes = Sequence[int]
 _LABELS = string.ascii_letters + "".join(map(chr, range(0x100, 0x180)))  # enough for two of any rank
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphexec.arrays.farmhash import BLOCK, LIMITS, PATHS, State, Word
 from graphexec.native.ir.types import BYTE
-from graphexec.native.llvm.builder import Code, Local, Reg
+from graphexec.native.llvm.builder import Code, Linkage, Local, Reg
 
 _NAME, _UINT64 = "fingerprint64", np.dtype(np.uint64)
 
@@ -17,13 +17,13 @@ _NAME, _UINT64 = "fingerprint64", np.dtype(np.uint64)
 def fingerprint(text: str, length: Reg) -> Reg:
     """Hash the bytes at the pointer `text`. The module gets one copy of the function."""
     code = length.code
-    code.declarations[_NAME] = _definition()
+    code.linkage.declarations[_NAME] = _definition()
     return Reg(code, code.call("i64", _NAME, f"ptr {text}", str(length)), _UINT64)
 
 
 @cache
 def _definition() -> str:
-    text = _Text(code := Code({}))
+    text = _Text(code := Code(Linkage()))
     for limit, path in zip(LIMITS, PATHS, strict=False):
         with code.when(text.length <= limit):
             code.line(f"ret {path(text)}")

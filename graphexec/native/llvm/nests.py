@@ -21,7 +21,7 @@ Loop = tuple[int, int]  # (count, axis)
 
 # How many neighbouring windows are reduced together, so that they share their loads.
 _WINDOWS_AT_ONCE = 4
-_UNROLLED_WINDOW, _UNROLLED_RUN = 3, 6
+_UNROLLED_WINDOW, _UNROLLED_RUN = 3, 4
 # In estimated cycles. A task cannot be interrupted, so if one would be longer, another loop is split.
 _LONG_TASK = 8_000_000
 _ENOUGH_TASKS, _SHORT_TASK = 12, 256  # The second is in elements.
@@ -47,8 +47,6 @@ class Nest:
             not self.outer or _fit(self.inner[-1], reads) > _fit(self.outer[-1], reads)
         )
         self.together = _WINDOWS_AT_ONCE if self.inner and not self.across and len(self.outer) > 2 else 1
-        if self.together > 1 and isinstance(count := self.outer[-2][0], int) and count <= _UNROLLED_RUN:
-            self.together = count
         self.lanes = target.lanes(
             max(part.dtype.itemsize for part in st.nodes(store.value) + st.nodes(repeated))
         )

@@ -91,8 +91,8 @@ def conv(
     if (wide := primitives.widened(x)) is not x:
         return primitives.conv(wide, primitives.widened(weights), strides, dilations, padding).astype(x.dtype)
     matrix = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])
-    if not suits_int8(matrix) and (tile := winograd.tile_size(x, weights, strides, dilations)):
-        return winograd.conv(x, weights, padding, tile, lambda a, b: product(a, b, 1, 1))
+    if not suits_int8(matrix) and winograd.suits(x, weights, strides, dilations):
+        return winograd.conv(x, weights, padding, lambda a, b: product(a, b, 1, 1))
     padded = primitives.pad(x, [(0, 0), *padding, (0, 0)])
     patches = primitives.windows(padded, weights.shape[:-2], strides, dilations)
     return product(patches, matrix, 0, weights.ndim - 1)
