@@ -16,6 +16,7 @@ from typing import NamedTuple
 from graphexec.analysis.text import GENERATED_CALL
 from graphexec.compiler.passes.inline import callee_of, unused
 from graphexec.errors import OpError
+from graphexec.graph import dag
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.graph.library import Library
@@ -41,7 +42,10 @@ class Flat(NamedTuple):
 
 def as_stored(function: Function) -> Flat:
     """Return a function with all its nodes, and its calls left as they are."""
-    return Flat(function.ordered())
+    nodes = function.arguments + function.nodes
+    if dag.is_ordered(nodes):
+        return Flat(function)
+    return Flat(function.with_nodes(n for n in dag.ordered(function.dag) if n not in function.arguments))
 
 
 def flat_function(function: Function, library: Library) -> Flat:

@@ -44,7 +44,7 @@ def cut(
     fed = {tensor: Output(node.name) for tensor, node in arguments.items()}
     # Feeding a placeholder also satisfies whatever waits for it.
     settled = {tensor.node for tensor in fed if graph[tensor.node].op in PLACEHOLDERS}
-    sources = {tensor.node for tensor in fed}
+    readers = {reader for tensor in fed for reader in graph.dag.successors(tensor.node)}
 
     def reading_feeds(node: Node) -> Node:
         return without_controls(rewired(node, fed), settled.intersection(node.control_inputs))
@@ -52,7 +52,7 @@ def cut(
     results = tuple(fed.get(tensor, tensor) for tensor in fetches)
     wanted = tuple(graph[name].name for name in targets if name not in settled)
     needed = graph.needed_by([*(tensor.node for tensor in fetches if tensor not in fed), *wanted], fed)
-    nodes = tuple([node if sources.isdisjoint(node.predecessors) else reading_feeds(node) for node in needed])
+    nodes = tuple([reading_feeds(node) if node.name in readers else node for node in needed])
     entry = Function("", tuple(arguments.values()), nodes, results, wanted).pruned()
     _refuse_missing_feeds(graph, entry)
     return entry

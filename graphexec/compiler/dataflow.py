@@ -15,6 +15,7 @@ from graphexec.errors import OpError, ResourceExhaustedError
 from graphexec.framework.current import Effect
 from graphexec.framework.registry import KernelDef, find_kernel, traits_of
 from graphexec.framework.traits import Trait
+from graphexec.graph import dag
 from graphexec.graph.function import Function
 from graphexec.graph.library import Library
 from graphexec.graph.node import Node, Output
@@ -101,7 +102,7 @@ class Dataflow(ABC, Generic[L]):
             self._spend(len(function.nodes) + len(arguments))
             self._results[key] = None
             self._depth += 1
-            self._results[key] = self.run(function.ordered(), arguments)
+            self._results[key] = self.run(_in_order(function), arguments)
             self._depth -= 1
         if (results := self._results[key]) is None:  # It calls itself.
             self.escape(union(arguments))
@@ -121,6 +122,13 @@ def union(sets: Iterable[frozenset[L]]) -> frozenset[L]:
 
 def _merged(alternatives: Sequence[Ports[L]]) -> Ports[L]:
     return tuple(map(union, zip(*alternatives, strict=False)))
+
+
+def _in_order(function: Function) -> Function:
+    if dag.is_ordered(function.arguments + function.nodes):
+        return function
+    arguments = set(function.arguments)
+    return function.with_nodes(node for node in dag.ordered(function.dag) if node not in arguments)
 
 
 def effect_of(node: Node) -> Effect:

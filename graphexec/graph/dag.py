@@ -2,16 +2,13 @@
 
 It is keyed by node name, and each entry's "node" is the Node. The edges that leave a NextIteration
 would close a v1 loop, so they are kept aside in `dag.graph["back_edges"]`.
-
-networkx takes longer to import than most models take to load, so ordering and pruning do without it.
 """
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from graphexec.errors import InvalidArgumentError, did_you_mean
 from graphexec.graph.node import Node, Output
@@ -27,7 +24,7 @@ Edge: TypeAlias = tuple[str, str]
 
 def build(nodes: Iterable[Node]) -> Dag:
     """Join nodes into a DAG, refusing a duplicate name or an input that names no node."""
-    import networkx as nx
+    import networkx as nx  # Slow to import.
 
     nodes = list(nodes)
     by_name = {node.name: node for node in nodes}
@@ -53,37 +50,29 @@ def _forward_edges(nodes: Mapping[str, Node], back_edges: list[Edge]) -> Iterato
                 yield name, node.name
 
 
-def ordered(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """Return the nodes, each after its inputs and otherwise as listed. Refuses those that are no DAG."""
-    order: list[Node] = []
+def is_ordered(nodes: Sequence[Node]) -> bool:
+    """Say whether nodes are a DAG that is listed in running order, as nearly every file lists it."""
     earlier = {node.name for node in nodes if node.op in NEXT_ITERATION}
-    # A node that is listed too soon is set aside, by its position, until it lacks no input.
-    lacks: dict[int, set[str]] = {}
-    waiting: defaultdict[str, list[int]] = defaultdict(list)
-    for position, node in enumerate(polled(nodes)):
-        if not earlier.issuperset(predecessors := node.predecessors):
-            lacks[position] = set(predecessors) - earlier
-            for name in lacks[position]:
-                waiting[name].append(position)
-            continue
-        ready = [position]
-        while ready:
-            order.append(placed := nodes[heapq.heappop(ready)])
-            earlier.add(placed.name)
-            for reader in waiting.pop(placed.name, ()):
-                lacks[reader].remove(placed.name)
-                if not lacks[reader]:
-                    heapq.heappush(ready, reader)
-    if len(order) < len(nodes) or len(earlier) < len(nodes):
-        _refuse(nodes)
-    return tuple(order)
+    for node in polled(nodes):
+        if not earlier.issuperset(node.predecessors):
+            return False
+        earlier.add(node.name)
+    return len({node.name for node in nodes}) == len(nodes)
 
 
-def _refuse(nodes: Sequence[Node]) -> NoReturn:
+def ordered(dag: Dag) -> list[Node]:
+    """Return the nodes, each after its inputs and otherwise as listed. Refuses a cycle."""
     import networkx as nx
 
-    cycle = [edge[0] for edge in nx.find_cycle(build(nodes))]  # `build` refuses every other fault.
-    raise InvalidArgumentError(f"the graph has a cycle: {' -> '.join(map(repr, cycle + cycle[:1]))}")
+    position = {name: index for index, name in enumerate(dag)}
+    try:
+        names = nx.lexicographical_topological_sort(dag, key=position.__getitem__)
+        return [dag.nodes[name]["node"] for name in names]
+    except nx.NetworkXUnfeasible:
+        cycle = [edge[0] for edge in nx.find_cycle(dag)]
+        raise InvalidArgumentError(
+            f"the graph has a cycle: {' -> '.join(map(repr, cycle + cycle[:1]))}"
+        ) from None
 
 
 def connected(nodes: Sequence[Node], through: Container[str]) -> Iterator[list[Node]]:

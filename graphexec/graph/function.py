@@ -61,15 +61,10 @@ class Function(Displayed):
         return vars(self)[_PRUNED] or self
 
     def _needed(self) -> tuple[Node, ...]:
-        order = self.ordered().nodes
+        order = self.nodes if dag.is_ordered(self.arguments + self.nodes) else dag.ordered(self.dag)
         ends = [*(tensor.node for tensor in self.results), *self.targets]
-        needed = dag.needed_by({node.name: node for node in order}, ends)
+        needed = dag.needed_by({node.name: node for node in self.nodes}, ends)
         return tuple([node for node in order if node.name in needed])
-
-    def ordered(self) -> Function:
-        """Return it with each node after its inputs."""
-        nodes = dag.ordered(self.arguments + self.nodes)[len(self.arguments) :]
-        return self if nodes == self.nodes else self.with_nodes(nodes)
 
     def dump(self) -> str:
         """Return it as text, a line for each node."""

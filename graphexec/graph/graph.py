@@ -46,21 +46,18 @@ class Graph(Displayed):
         self.model = Model()
 
     def _join(self, nodes: tuple[Node, ...]) -> None:
-        self._dag: Dag | None = None
-        self.order = dag.ordered(nodes)
+        self._dag = dag.build(nodes) if nodes else None  # An empty graph need not wait for networkx to load.
+        self.order = nodes if dag.is_ordered(nodes) else tuple(dag.ordered(self.dag))
         self._nodes = {node.name: node for node in nodes}
 
     @property
     def dag(self) -> Dag:
         """The nodes, as a networkx DAG."""
-        if self._dag is None:
-            self._dag = dag.build(self)
-        return self._dag
+        return dag.build(()) if self._dag is None else self._dag
 
     def __getitem__(self, name: str) -> Node:
         if name not in self:
-            hint = did_you_mean(name, self._nodes)
-            raise NodeNotFoundError(f"the graph has no node called {name!r}.{hint}")
+            raise NodeNotFoundError(f"the graph has no node called {name!r}.{did_you_mean(name, self.dag)}")
         return self._nodes[name]
 
     def __contains__(self, name: object) -> bool:

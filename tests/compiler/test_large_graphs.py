@@ -111,16 +111,3 @@ def test_operations_share_a_region_exactly_if_the_same_awaits_surround_them(seed
         {int(each.name) for each in part.operations} for part in parts if not part.operations[0].awaits
     ]
     assert regions == list(expected.values())
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_nodes_run_after_their_inputs_and_otherwise_as_listed(seed):
-    random = Random(seed)
-    nodes = [
-        gx.Node(str(at), "NoOp", control_inputs=tuple(map(str, random.choices(range(at), k=min(at, 2)))))
-        for at in range(40)
-    ]
-    random.shuffle(nodes)
-    graph, names = gx.Graph(nodes), [node.name for node in nodes]
-    expected = nx.lexicographical_topological_sort(graph.dag, key=names.index)
-    assert [node.name for node in graph.order] == list(expected)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from graphexec.compiler.codegen.shared_sets import EMPTY, SharedSets
 from graphexec.compiler.program import Program
 from graphexec.framework.operation import Operation
 from graphexec.graph.node import Output
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 Key = TypeVar("Key", bound=Hashable)
+# Which part must finish before which.
+Dependencies: TypeAlias = "nx.DiGraph[int]"
 _Neighbours: TypeAlias = Sequence[Sequence[int]]
-# For each part, those that must wait for it.
-Dependencies: TypeAlias = _Neighbours
 
 # Python holds the GIL while it compiles a function, for about 20 microseconds an operation.
 MAX_COMPILED_AT_ONCE = 128
@@ -113,15 +116,16 @@ def _scheduled(
     program: Program, earlier: _Neighbours, keys: Sequence[Hashable]
 ) -> tuple[list[Program], Dependencies]:
     """Return a program for each key, and which must finish before which."""
+    import networkx as nx
+
     groups = _grouped(program, keys)
     numbers = {key: number for number, key in enumerate(groups)}
     homes = [numbers[key] for key in keys]
-    later: list[dict[int, None]] = [{} for _ in groups]
-    for home, sources in zip(homes, earlier, strict=True):
-        for source in sources:
-            if homes[source] != home:
-                later[homes[source]][home] = None
-    return _parts(program, list(groups.values())), list(map(list, later))
+    order: Dependencies = nx.DiGraph()
+    order.add_nodes_from(range(len(groups)))
+    edges = ((homes[source], homes[at]) for at, sources in enumerate(earlier) for source in sources)
+    order.add_edges_from((first, second) for first, second in edges if first != second)
+    return _parts(program, list(groups.values())), order
 
 
 def _grouped(program: Program, keys: Sequence[Key]) -> dict[Key, list[Operation]]:

@@ -61,11 +61,10 @@ class Schedule:
     """What every run of a program's units has in common. Each value has a numbered slot."""
 
     def __init__(self, program: Program, units: Sequence[Unit], order: Dependencies) -> None:
-        self.units, self.successors = units, order
+        self.units = units
+        self.successors = [list(order.successors(index)) for index in range(len(units))]
         # Each run copies the counts. They are dicts, which unlike lists the garbage collector ignores.
-        self.waits_for = dict.fromkeys(range(len(units)), 0)
-        for index in itertools.chain.from_iterable(order):
-            self.waits_for[index] += 1
+        self.waits_for = {index: order.in_degree(index) for index in range(len(units))}
         self.first = [index for index, count in self.waits_for.items() if not count]
         self.forks = any(len(ready) > 1 for ready in [self.first, *self.successors])
 
