@@ -20,6 +20,7 @@ from graphexec.native.ir.types import ArrayType
 from graphexec.native.llvm.entry import Counters, module_text
 from graphexec.native.llvm.jit import Jit, as_builtin
 from graphexec.native.llvm.module import CodeOptions, Module, Status
+from graphexec.native.lower.attention import fuse_attention
 from graphexec.native.lower.lowering import lower
 from graphexec.native.lower.narrowing import narrow
 from graphexec.native.lower.rows import fuse_rows
@@ -97,6 +98,7 @@ def write_ir(trace: Trace, jit: Jit, options: CodeOptions) -> tuple[Module, Coun
     narrow(trace.root, trace.given)
     loops = lower(trace.root)
     fuse_rows(loops)
+    fuse_attention(loops)
     statements.verify(loops)
     module, counters = Module(loops, trace.target, options, jit.share, trace.given), Counters()
     llvm = module_text(module, trace, counters, jit.spare_arenas)

@@ -36,15 +36,29 @@ def test_one_piece_of_code_serves_any_number_of_rows(usual):
         assert_same(code.run(x[:rows]), [x[:rows] @ weights])
 
 
-def test_attention_of_any_length(machine):  # noqa: F811
-    def attend(q, k):
-        return [(q @ k.swapaxes(1, 2)) @ k]
+def attend(q, k, v, mask):
+    scores = q @ k.swapaxes(-1, -2) / 4 + mask
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    weights = weights / weights.sum(-1, keepdims=True)
+    return [np.tanh(weights @ (v + 1)), weights]
 
-    lengths = [AxisRange([(0, 1), (1, 1)], 0, 512, 64)]
-    code = compiled(attend, normal(2, 9, 24), normal(2, 9, 24), machine=machine, ranges=lengths)
-    for length in 0, 1, 17, 64, 300:
-        q, k = normal(2, length, 24), normal(2, length, 24)
-        assert_same(code.run(q, k), attend(q, k))
+
+@pytest.mark.parametrize("results", [1, 2])
+def test_attention_of_any_length_holds_its_scores_whole_only_if_they_are_read(machine, results):  # noqa: F811
+    def inputs(queries, keys):
+        return (
+            normal(2, 3, queries, 24),
+            normal(2, 3, keys, 24),
+            normal(2, 3, keys, 21),
+            normal(2, 1, 1, keys),
+        )
+
+    lengths = [AxisRange([(0, 2)], 1, 8192, 64), AxisRange([(1, 2), (2, 2), (3, 3)], 1, 8192, 64)]
+    code = compiled(lambda *x: attend(*x)[:results], *inputs(9, 11), machine=machine, ranges=lengths)
+    assert ("for each block of rows" in code.dump("loops")) == (results == 1)
+    for sizes in (2, 2), (17, 64), (700, 5), (300, 1001), (41, 8192):
+        given = inputs(*sizes)
+        assert_same(code.run(*given), attend(*given)[:results])
 
 
 def test_a_strided_convolution_with_large_weights():

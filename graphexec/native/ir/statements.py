@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from graphexec.native.ir.types import ArrayType, InvalidIRError
 class Buffer:
     dtype: np.dtype[Any]
     size: int
-    kind: str = "temporary"  # or "input", "output", "constant", "counting", or "scratch" for a row of a Rows
+    kind: str = "temporary"  # or "input", "output", "constant", "counting", or "scratch" in a fused statement
     source: Any = None  # an input's or output's position, or a constant's array
     holds: tuple[Any, ...] = ()  # If its size is only a bound, the sizes that it must really hold.
 
@@ -221,6 +222,12 @@ class Store:
         return next(iter(totals(self.value)), None)
 
     @property
+    def product(self) -> Product:
+        total = self.total
+        assert isinstance(total, Product)
+        return total
+
+    @property
     def outer_views(self) -> list[View]:
         return views(self.target) + views(self.value)
 
@@ -239,6 +246,22 @@ class Rows:
 
     count: int
     stores: tuple[Store, ...]  # whose first axis is the row
+
+    def views(self) -> list[View]:
+        return [view for store in self.stores for view in store.views()]
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """Two products with rows between them, which run a block of rows at a time. The scores are scratch."""
+
+    scoring: Store
+    rows: Rows
+    mixing: Store
+
+    @property
+    def stores(self) -> tuple[Store, ...]:
+        return self.scoring, *self.rows.stores, self.mixing
 
     def views(self) -> list[View]:
         return [view for store in self.stores for view in store.views()]
@@ -275,7 +298,8 @@ class Branch:
     blocks: tuple[list[Statement], ...]
 
 
-Statement: TypeAlias = Store | Rows | Guard | Measure | Loop | Branch
+Writer: TypeAlias = Store | Rows | Attention
+Statement: TypeAlias = Writer | Guard | Measure | Loop | Branch
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
@@ -285,9 +309,21 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield from walk(block)
 
 
+def blocks_in(statements: list[Statement]) -> list[list[Statement]]:
+    """Return this list of statements, and every one that is nested in it."""
+    nested = (each.blocks for each in walk(statements) if isinstance(each, Loop | Branch))
+    return [statements, *itertools.chain(*nested)]
+
+
+def stores_of(statement: Statement) -> Sequence[Store]:
+    if isinstance(statement, Store):
+        return [statement]
+    return statement.stores if isinstance(statement, Rows | Attention) else ()
+
+
 def buffers(statement: Statement) -> list[Buffer]:
     """Return the buffers that a statement itself touches, leaving out those of its blocks."""
-    touched = statement.views() if isinstance(statement, Store | Rows) else [statement.condition]
+    touched = statement.views() if isinstance(statement, Writer) else [statement.condition]
     return list(dict.fromkeys(view.buffer for view in touched if view.buffer is not COUNTING))
 
 
@@ -309,7 +345,7 @@ def rehomed(node: Any, homes: Mapping[Buffer, Buffer]) -> Any:
     return node
 
 
-def structure(store: Store | Rows, parameters: Sequence[Buffer]) -> Hashable:
+def structure(store: Writer, parameters: Sequence[Buffer]) -> Hashable:
     """Return a key that is equal for stores which differ only in the buffers that they are given."""
     numbers = {id(buffer): at for at, buffer in enumerate(parameters)}
 
@@ -369,6 +405,9 @@ def dump(statements: Sequence[Statement]) -> str:
                 case Rows(count, stores):
                     lines.append(f"{indent}for each of {count} rows:")
                     write(stores, inner)
+                case Attention(scoring, rows, mixing):
+                    lines.append(f"{indent}for each block of rows:")
+                    write([scoring, rows, mixing], inner)
                 case Guard(condition, reason) | Measure(condition, _, reason):
                     verb = f"{statement.symbol} =" if isinstance(statement, Measure) else "guard"
                     lines.append(f"{indent}{verb} {formula(condition, {}, inner)}  # {reason}")
@@ -390,8 +429,7 @@ def verify(statements: Sequence[Statement]) -> None:
     """Check that no buffer is read before it is written, and that views of fixed size stay in bounds."""
     written: set[Buffer] = set()
     for statement in walk(statements):
-        stores = statement.stores if isinstance(statement, Rows) else [statement]
-        for store in (each for each in stores if isinstance(each, Store)):
+        for store in stores_of(statement):
             if store.target.buffer.kind in ("input", "constant"):
                 raise InvalidIRError(f"a store writes to an {store.target.buffer.kind} buffer")
             written.add(store.target.buffer)

@@ -19,11 +19,11 @@ from graphexec.native.ir.types import BOOL, INT64
 from graphexec.native.llvm import arithmetic, float_mode
 from graphexec.native.llvm.access import Emitter, Point, Span
 from graphexec.native.llvm.builder import ATTRIBUTES, SIZES, Code, Index, Linkage, Local, Reg
-from graphexec.native.llvm.memory import Memory, on_stack
+from graphexec.native.llvm.fused import AttentionNests, RowNests
+from graphexec.native.llvm.memory import Memory
 from graphexec.native.llvm.nests import Nest
 from graphexec.native.llvm.packing import PackedTiling
 from graphexec.native.llvm.products import Tiling
-from graphexec.native.lower.rows import one_row
 from graphexec.native.target import Target
 from graphexec.system.polling import poll
 
@@ -53,28 +53,7 @@ class CodeOptions:
     flush_denormals: bool = True
 
 
-class RowNests:
-    """A Rows statement. Each row is a task."""
-
-    def __init__(self, rows: st.Rows, target: Target) -> None:
-        self.rows, self.tasks = rows, rows.count
-        self.cost = rows.count * sum(Nest(one_row(store, 0), target).cost for store in rows.stores)
-
-    def emit(self, emitter: Emitter, span: Span = None) -> None:
-        scratch = {
-            buffer: on_stack(buffer, emitter.code)
-            for buffer in st.buffers(self.rows)
-            if buffer.kind == "scratch"
-        }
-        inner = Emitter(
-            emitter.code, lambda buffer: scratch.get(buffer) or emitter.pointer(buffer), emitter.target
-        )
-        for row in emitter.code.range(*(span or (0, self.tasks))):
-            for store in self.rows.stores:
-                Nest(one_row(store, row), emitter.target).emit(inner)
-
-
-AnyNest: TypeAlias = Nest | Tiling | PackedTiling | RowNests
+AnyNest: TypeAlias = Nest | Tiling | PackedTiling | RowNests | AttentionNests
 
 
 class _Part(NamedTuple):
@@ -185,7 +164,7 @@ class Module:
             self.linkage.declarations.setdefault("poll", _poll_function(self.linkage))
             code.leave_unless(code.assign("call i1 @poll(ptr %thread)", BOOL), if_raised)
 
-    def store(self, store: st.Store | st.Rows) -> int:
+    def store(self, store: st.Writer) -> int:
         buffers = [buffer for buffer in st.buffers(store) if buffer.kind != "scratch"]
         if (part := self._parts.get(key := st.structure(store, buffers))) is None:
             nest = _nest(store, self.target)
@@ -295,7 +274,9 @@ def define(symbol: Symbol, value: Reg, otherwise: str) -> None:
     value.code.store(value, SIZES, symbol.number)
 
 
-def _nest(store: st.Store | st.Rows, target: Target) -> AnyNest:
+def _nest(store: st.Writer, target: Target) -> AnyNest:
+    if isinstance(store, st.Attention):
+        return AttentionNests(store, target)
     if isinstance(store, st.Rows):
         return RowNests(store, target)
     if isinstance(product := store.total, st.Product):

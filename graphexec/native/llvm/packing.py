@@ -42,8 +42,8 @@ class PackedTiling(ProductNest):
         self.block_depth = (
             min(_PACKED_BYTES // (width * dtype.itemsize), _MOST_DEPTH) // self.lanes * self.lanes
         )
-        self.block_rows = self.tile.rows * min(_BLOCK_TILES, -(-max(most(self.rows), 1) // self.tile.rows))
-        self.blocks = -(-self.rows // self.block_rows)
+        self.most_rows = self.tile.rows * _BLOCK_TILES  # in a block
+        self.blocks = -(-self.rows // self.most_rows)
         is_paired = isinstance(self.columns, int) and self.columns >= _WORTH_PAIRS * width
         self.strip = width * (2 if is_paired else 1)
         self.strips = -(-self.columns // self.strip)
@@ -54,25 +54,37 @@ class PackedTiling(ProductNest):
         self.sum_type = FLOAT64 if is_long else dtype
 
     def emit(self, emitter: Emitter, span: Span = None) -> None:
-        code, height = emitter.code, self.tile.rows
-        memory = _Scratch(code, self)
-        # The rows are shared evenly among the blocks, so that the last is not left with few.
-        step = code.index(self.blocks * height).intrinsic("smax", 1)
-        length = (code.index(self.rows) + step - 1) // step * height
+        code = emitter.code
+        memory, length = Scratch(code, self), self.rows_in_each(code, self.blocks)
         for task in code.range(*(span or (0, self.tasks))):
             rest, strip = divided(task, self.strips)
             batch, block = divided(rest, self.blocks)
             rows = code.least(length, self.rows - length * block)
             with code.when(rows > 0):
-                self._task(emitter, memory, batch, length * block, rows, code.index(strip * self.strip))
+                self._find_rows(emitter, memory, batch, length * block, rows)
+                self._strip(emitter, memory, batch, length * block, rows, code.index(strip * self.strip))
 
-    def _task(
-        self, emitter: Emitter, memory: _Scratch, batch: Index, row: Reg, rows: Reg, column: Reg
-    ) -> None:
+    def rows_in_each(self, code: Code, blocks: Index) -> Reg:
+        """Share the rows evenly among blocks, in whole tiles, so that the last is not left with few."""
+        step = code.index(blocks * self.tile.rows).intrinsic("smax", 1)
+        return (code.index(self.rows) + step - 1) // step * self.tile.rows
+
+    def emit_rows(self, emitter: Emitter, memory: Scratch, batch: Index, row: Reg, rows: Reg) -> None:
+        """Compute every column of one block of rows."""
+        self._find_rows(emitter, memory, batch, row, rows)
+        for column in emitter.code.range(0, emitter.code.index(self.columns), self.strip):
+            self._strip(emitter, memory, batch, row, rows, column)
+
+    def _find_rows(self, emitter: Emitter, memory: Scratch, batch: Index, row: Reg, rows: Reg) -> None:
         code, a = emitter.code, self.product.a
         for at in code.range(0, rows + (self.tile.rows - 1)):  # The last tile may repeat a row.
             start = emitter.address(a, self.point([a], batch, row, code.least(at, rows - 1)))
             code.line(f"store ptr {start}, ptr {code.element(memory.rows, INT64, at)}")
+
+    def _strip(
+        self, emitter: Emitter, memory: Scratch, batch: Index, row: Reg, rows: Reg, column: Reg
+    ) -> None:
+        code = emitter.code
         columns = code.least(self.strip, self.columns - column)
         self._multiply(emitter, memory, batch, rows, column, columns)
         for offset in code.range(0, rows):
@@ -83,7 +95,7 @@ class PackedTiling(ProductNest):
                 emitter.finish(self.store, place, cast(total, self.product.dtype))
 
     def _multiply(
-        self, emitter: Emitter, memory: _Scratch, batch: Index, rows: Reg, column: Reg, columns: Reg
+        self, emitter: Emitter, memory: Scratch, batch: Index, rows: Reg, column: Reg, columns: Reg
     ) -> None:
         code, b, width = emitter.code, self.product.b, self.tile.width
         down, across = b.strides[-2:]
@@ -140,11 +152,11 @@ class PackedTiling(ProductNest):
         )
 
 
-class _Scratch:
+class Scratch:
     """On the stack: where each row of a starts, the packed block of b, and the sums so far."""
 
     def __init__(self, code: Code, nest: PackedTiling) -> None:
-        rows = nest.block_rows + nest.tile.rows
+        rows = min(nest.most_rows, max(most(nest.rows), 0)) + nest.tile.rows
         self.rows = code.allocate(f"[{rows} x ptr]")
         self.packed = code.allocate(
             f"[{nest.block_depth * nest.tile.width} x {type_name(nest.product.dtype)}]", 64

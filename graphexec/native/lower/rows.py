@@ -23,8 +23,7 @@ _MANY_ROWS, _LONG_ROW = 16, 1 << 18
 
 def fuse_rows(statements: list[Statement]) -> None:
     uses = Counter(buffer for statement in st.walk(statements) for buffer in st.buffers(statement))
-    nested = [each.blocks for each in st.walk(statements) if isinstance(each, st.Loop | st.Branch)]
-    for block in [statements, *itertools.chain(*nested)]:
+    for block in st.blocks_in(statements):
         block[:] = _grouped(block, uses)
 
 

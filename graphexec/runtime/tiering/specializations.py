@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -43,10 +44,12 @@ def describe(key: Key) -> str:
     return ", ".join(str(ArrayType(*each)) if isinstance(each[0], np.dtype) else "?" for each in key)
 
 
-def put_newest(table: dict[K, V], key: K, value: V, limit: int) -> V | None:
-    """Add an entry. If that makes too many, take out the oldest and return it."""
+def put_newest(table: dict[K, V], key: K, value: V, limit: int) -> None:
+    """Add an entry, and take out the oldest if that makes too many."""
     table[key] = value
-    return table.pop(next(iter(table.copy())), None) if len(table) > limit else None
+    while len(table) > limit:
+        with suppress(RuntimeError, StopIteration):  # Another thread changed the table.
+            table.pop(next(iter(table)), None)
 
 
 class Specialization:
