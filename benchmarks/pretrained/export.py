@@ -3,7 +3,7 @@
 
     python export.py FOLDER [NAME...]
 
-For each model (by default, all), this writes
+For each model (by default, the eleven of the race), this writes
 
     FOLDER/NAME/      a SavedModel with one signature, `serving_default`, of dynamic batch and length (*)
     FOLDER/NAME.npz   its record: arrays named `CASE/input/KEY` and `CASE/output/KEY`, for cases 0, 1 and 2
@@ -14,6 +14,9 @@ model's own preprocessor.
 
 (*) t5_beam and whisper_generate take a batch of one.
 
+Five more are exported only when named. graphexec was not tuned on them, so they show whether its speed
+carries over: roberta, reranker, gpt2_small_generate, flan_t5_generate and resnet18.
+
 It needs: pip install tensorflow-cpu tf_keras 'transformers==4.49.*' safetensors sentencepiece pillow
 """
 
@@ -22,6 +25,7 @@ import multiprocessing
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -32,6 +36,7 @@ import numpy as np
 import tensorflow as tf
 import transformers as hf
 from PIL import Image
+from records import BEAMS, NEW_TOKENS
 
 SENTENCES = [
     "The film starts slowly, but by its last hour I could not look away from the screen.",
@@ -48,7 +53,7 @@ SENTENCES = [
 TEXTS = [SENTENCES[:1], SENTENCES, [" ".join(SENTENCES), " ".join(SENTENCES[3:])]]
 TOKENS = {name: tf.TensorSpec([None, None], tf.int32, name) for name in ("input_ids", "attention_mask")}
 PIXELS = {"pixel_values": tf.TensorSpec([None, 3, 224, 224], tf.float32, "pixel_values")}
-NEW_TOKENS, SAMPLE_RATE = 32, 16_000
+SAMPLE_RATE = 16_000
 TRANSLATE = "translate English to German: "
 
 
@@ -103,14 +108,12 @@ def minilm():
     return model, serve, TOKENS, token_cases(repo)
 
 
-def distilbert_sst2():
-    repo = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+def distilbert_sst2(repo="distilbert/distilbert-base-uncased-finetuned-sst-2-english"):
     model = hf.TFAutoModelForSequenceClassification.from_pretrained(repo)
     return model, logits_of(model), TOKENS, token_cases(repo)
 
 
-def bert():
-    repo = "google-bert/bert-base-uncased"
+def bert(repo="google-bert/bert-base-uncased"):
     model = hf.TFAutoModel.from_pretrained(repo)
     return model, lambda **inputs: dict(model(**inputs)), TOKENS, token_cases(repo)
 
@@ -121,15 +124,13 @@ def gpt2():
     return model, logits_of(model), TOKENS, token_cases(repo, [SENTENCES[:1], SENTENCES[:3], TEXTS[2][:1]])
 
 
-def gpt2_generate():
-    repo = "distilbert/distilgpt2"
+def gpt2_generate(repo="distilbert/distilgpt2"):
     model = hf.TFAutoModelForCausalLM.from_pretrained(repo)
     serve = sequences_of(model, pad_token_id=model.config.eos_token_id)
     return model, serve, TOKENS, token_cases(repo, padding_side="left")
 
 
-def t5_generate():
-    repo = "google-t5/t5-small"
+def t5_generate(repo="google-t5/t5-small"):
     model = hf.TFAutoModelForSeq2SeqLM.from_pretrained(repo)
     return model, sequences_of(model), TOKENS, token_cases(repo, prefix=TRANSLATE)
 
@@ -140,7 +141,7 @@ def t5_beam():
     model = hf.TFAutoModelForSeq2SeqLM.from_pretrained(repo)
     specs = {name: tf.TensorSpec([1, None], tf.int32, name) for name in TOKENS}
     cases = token_cases(repo, [batch[-1:] for batch in TEXTS], prefix=TRANSLATE)
-    return model, sequences_of(model, num_beams=4), specs, cases
+    return model, sequences_of(model, num_beams=BEAMS), specs, cases
 
 
 def whisper_generate():
@@ -161,8 +162,7 @@ def vit():
     return model, logits_of(model), PIXELS, picture_cases(repo)
 
 
-def resnet():
-    repo = "microsoft/resnet-50"
+def resnet(repo="microsoft/resnet-50"):
     model = hf.TFAutoModelForImageClassification.from_pretrained(repo)
     return model, logits_of(model), PIXELS, picture_cases(repo)
 
@@ -181,6 +181,15 @@ MODELS = {
         *(whisper_generate, vit, resnet, wav2vec2),
     )
 }
+# Each is served as one of the eleven is.
+UNTUNED = {
+    "roberta": partial(bert, "FacebookAI/roberta-base"),
+    "reranker": partial(distilbert_sst2, "cross-encoder/ms-marco-MiniLM-L6-v2"),
+    "gpt2_small_generate": partial(gpt2_generate, "openai-community/gpt2"),
+    "flan_t5_generate": partial(t5_generate, "google/flan-t5-small"),
+    "resnet18": partial(resnet, "microsoft/resnet-18"),
+}
+KNOWN = MODELS | UNTUNED
 
 
 def logits_of(model):
@@ -193,7 +202,7 @@ def sequences_of(model, **options):
 
 
 def export(name, folder):
-    model, serve, specs, cases = MODELS[name]()
+    model, serve, specs, cases = KNOWN[name]()
     module = tf.Module()
     module.weights = list(model.weights)  # Tracking the model itself would also save a trace of every layer.
     signature = tf.function(serve).get_concrete_function(**specs)
@@ -212,9 +221,9 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="name", help=", ".join(MODELS))
+    parser.add_argument("names", nargs="*", metavar="name", help=", ".join(KNOWN))
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(MODELS):
+    if unknown := set(arguments.names) - set(KNOWN):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
