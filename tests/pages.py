@@ -20,11 +20,16 @@ def needs_ray(page):
     return any(re.search(r"\b(ray|cluster)\b", code) for code in blocks(page, "python"))
 
 
+def needs_exports(code):
+    """Such a block runs only where there is a folder of them, as in tests/native/test_pretrained.py."""
+    return 'load("models/' in code
+
+
 def script(page):
     """Return a page's Python, on the lines that it has in the page, so that tracebacks point there."""
     text, code = page.read_text(encoding="utf-8"), ""
     for block in FENCE.finditer(text):
-        if block["language"] == "python":
+        if block["language"] == "python" and (Path("models").exists() or not needs_exports(block["code"])):
             code += "\n" * (text.count("\n", 0, block.start("code")) - code.count("\n")) + block["code"]
     return code
 

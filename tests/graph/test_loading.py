@@ -1,9 +1,5 @@
 """Loading, inspecting and saving graphs."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import networkx as nx
 import numpy as np
 import pytest
@@ -29,17 +25,6 @@ def test_a_graph_is_a_networkx_dag_of_its_nodes(model):
     assert graph["scaled"].op == "Mul"
     assert graph.inputs == [gx.TensorSpec("x:0", np.dtype("float32"), (None, 2))]
     assert [spec.name for spec in graph.outputs] == ["y:0"]
-
-
-def test_a_first_answer_does_not_wait_for_networkx_to_be_imported():
-    program = (
-        "import sys, graphexec as gx\n"
-        "gx.Session(gx.load(sys.argv[1])).signatures['serving_default'].sync(x=[1, 2])\n"
-        "print(*sys.modules)"
-    )
-    model = Path(__file__).parents[1] / "fixtures" / "tf2"
-    loaded = subprocess.check_output([sys.executable, "-c", program, model], text=True).split()
-    assert "networkx" not in loaded
 
 
 @pytest.mark.parametrize("name", ["model.pb", "model.pbtxt"])

@@ -128,6 +128,13 @@ def test_int8_is_close_and_never_saturates(lacking):
     np.testing.assert_array_equal(code.run(x[5:6])[0], ours[5:6])  # No row depends on its neighbours.
 
 
+def test_in_int8_an_outlier_spoils_only_its_own_group():
+    weights, x = normal(1540, 32), normal(3, 1540)
+    weights[:770], x[:, 0] = 0, 1e4
+    [ours], wanted = in_int8(lambda a: [a @ weights], x)[0].run(x), x @ weights
+    assert np.abs(ours - wanted).max() < 0.03 * np.abs(wanted).max()
+
+
 def test_int8_passes_on_a_nan_and_leaves_weights_that_are_not_finite():
     weights, x = normal(64, 32), normal(3, 64)
     code, _ = in_int8(lambda a: [a @ weights], x)

@@ -8,6 +8,8 @@ import pytest
 
 import graphexec as gx
 from benchmarks.pretrained.records import MOST_ERROR, read_cases, requests, worst_error
+from tests.pages import ROOT
+from tests.test_docs import run_python
 
 pytestmark = pytest.mark.slow
 
@@ -16,12 +18,16 @@ VARIABLE = "GRAPHEXEC_TEST_PRETRAINED"
 
 @pytest.fixture(params=["minilm", "t5_generate"])
 def path(request):
-    how = f"`benchmarks/pretrained/export.py FOLDER {request.param}`"
+    return exported(request.param)
+
+
+def exported(name):
+    how = f"`benchmarks/pretrained/export.py FOLDER {name}`"
     if not (folder := os.environ.get(VARIABLE)):
         pytest.skip(f"set {VARIABLE} to a folder written by {how}")
-    if not Path(folder, f"{request.param}.npz").exists():
-        pytest.skip(f"{folder} lacks {request.param}: run {how}")
-    return Path(folder, request.param)
+    if not Path(folder, f"{name}.npz").exists():
+        pytest.skip(f"{folder} lacks {name}: run {how}")
+    return Path(folder, name)
 
 
 async def test_one_piece_of_code_gives_tensorflows_answers_and_serves_other_sizes(path):
@@ -35,3 +41,11 @@ async def test_one_piece_of_code_gives_tensorflows_answers_and_serves_other_size
         report = model.explain()
     assert not any(region.interpreted_calls for region in report.regions), report
     assert sum(len(region.code) for region in report.regions) == 1, report
+
+
+def test_the_readmes_example_of_a_pretrained_model(tmp_path, monkeypatch):
+    (tmp_path / "models").symlink_to(exported("distilbert_sst2").resolve().parent)
+    for folder in ("examples", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    assert "positive" in run_python(ROOT / "README.md")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import ml_dtypes
@@ -17,6 +19,7 @@ from graphexec.native.trace.tracer import current_trace, record
 
 _LEAST_DEPTH, _LEAST_COLUMNS = 64, 16  # Below these, quantising the rows costs more than it saves.
 _MOST_DEPTH = (1 << 31) // (255 * 127)
+_GROUP_DEPTH, _MOST_GROUPS = 768, 8
 _SAMPLE = 64
 
 
@@ -60,7 +63,20 @@ def suits_int8(b: Tensor) -> bool:
 
 
 def int8_product(a: Tensor, b: Any, depth_axes: int) -> Tensor | None:
-    """Multiply with each column of b, and each row of a, on a scale of its own. None if b is not finite."""
+    """Return a product in bytes, or None if b is not finite.
+
+    A long depth is cut into groups with scales of their own, so that an outlier coarsens only its group.
+    """
+    count = min(-(-len(b) // _GROUP_DEPTH), _MOST_GROUPS) if depth_axes == 1 else 1
+    if count == 1:
+        return _in_bytes(a, b, depth_axes)
+    ends = [len(b) * at // count // BYTES_IN_A_LANE * BYTES_IN_A_LANE for at in range(count + 1)]
+    terms = [_in_bytes(a[..., start:stop], b[start:stop], 1) for start, stop in pairwise(ends)]
+    return None if any(term is None for term in terms) else reduce(np.add, terms)
+
+
+def _in_bytes(a: Tensor, b: Any, depth_axes: int) -> Tensor | None:
+    """Multiply with each column of b, and each row of a, on a scale of its own."""
     trace, rows = current_trace(), a.shape[:-depth_axes]
     width = tile_for(math.prod(rows), b.shape[1], INT32, trace.target).width
     if (quantized := trace.derived(_int8_panels, b, width)) is None:
