@@ -357,8 +357,17 @@ class Code:
         """
         whole = count & -lanes
         yield from ((start, lanes) for start in self.range(0, whole, lanes))
-        if rest := total % lanes if isinstance(total, int) else 1:
+        if not isinstance(total, int):
+            yield from self.leftovers(whole, count, lanes)
+        elif rest := total % lanes:
             yield from ((start, rest) for start in self.range(whole, count, rest))
+
+    def leftovers(self, start: Index, stop: Index, lanes: int) -> Iterator[tuple[Index, int]]:
+        """Cover less than a vector, of a length that is not known. A wide one's rest goes in fours first."""
+        if lanes > 8:
+            first, start = start, self.index(stop) & -4
+            yield from ((index, 4) for index in self.range(first, start, 4))
+        yield from ((index, 1) for index in self.range(start, stop))
 
     def runs(self, count: int, length: int) -> Iterator[tuple[Index, int]]:
         """Cover `range(count)` with a loop over whole runs, and then the rest. Yields (start, length)."""

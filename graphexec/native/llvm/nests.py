@@ -247,7 +247,7 @@ def _pieces(code: Code, start: int, stop: int, lanes: int, width: int) -> Iterat
     if isinstance(count := stop - start, Size):
         whole = stop // lanes * lanes if 1 < lanes < width else start
         yield from ((index, lanes) for index in (code.range(start, whole, lanes) if whole != start else ()))
-        yield from ((index, 1) for index in code.range(whole, stop))
+        yield from code.leftovers(whole, stop, lanes)
         return
     for length in [lanes << bit for bit in (1, 0) if count // lanes >> bit & 1] + [count % lanes]:
         if length:

@@ -71,7 +71,7 @@ def int8_product(a: Tensor, b: Any, depth_axes: int) -> Tensor | None:
     if count == 1:
         return _in_bytes(a, b, depth_axes)
     ends = [len(b) * at // count // BYTES_IN_A_LANE * BYTES_IN_A_LANE for at in range(count + 1)]
-    terms = [_in_bytes(a[..., start:stop], b[start:stop], 1) for start, stop in pairwise(ends)]
+    terms: list[Tensor] = [_in_bytes(a[..., start:stop], b[start:stop], 1) for start, stop in pairwise(ends)]
     return None if any(term is None for term in terms) else reduce(np.add, terms)
 
 
