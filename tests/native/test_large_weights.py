@@ -1,5 +1,6 @@
 """Products of weights that are read where they lie, or held in fewer bits."""
 
+import re
 import tracemalloc
 from dataclasses import replace
 
@@ -121,3 +122,12 @@ def test_int8_passes_on_a_nan_and_leaves_weights_that_are_not_finite():
     assert np.isnan(code.run(x)[0]).all(1).tolist() == [False, True, False]
     weights[0, 0] = np.inf
     assert "int8[" not in in_int8(lambda a: [a @ weights], normal(3, 64))[0].dump("arrays")
+
+
+def test_many_small_products_do_not_each_take_room_on_the_stack(machine):  # noqa: F811
+    def pairs(a, b):
+        return [a[at] @ b[at] for at in range(40)]
+
+    text = check(pairs, normal(40, 16, 2), normal(40, 2, 16), machine=machine).dump("llvm")
+    frames = [re.findall(r"alloca \[(\d+) x float", function) for function in text.split("\ndefine ")]
+    assert 0 < max(4 * sum(map(int, frame)) for frame in frames) < 64 << 10

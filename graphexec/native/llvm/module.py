@@ -189,7 +189,9 @@ class Module:
         buffers = [buffer for buffer in st.buffers(store) if buffer.kind != "scratch"]
         if (part := self._parts.get(key := st.structure(store, buffers))) is None:
             nest = _nest(store, self.target)
-            if most(nest.cost) < _OWN_FUNCTION and self._in_line < _MOST_IN_LINE:
+            # Each that packs takes tens of kilobytes of stack, which would add up in one function.
+            is_small = most(nest.cost) < _OWN_FUNCTION and not isinstance(nest, PackedTiling)
+            if is_small and self._in_line < _MOST_IN_LINE:
                 nest.emit(self.emitter)
                 self._in_line, self._total = self._in_line + 1, self._total + most(nest.cost)
                 return most(nest.cost)
