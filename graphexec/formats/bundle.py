@@ -90,7 +90,7 @@ def read(prefix: str, access: Access, names: Container[str] | None = None) -> We
         header = proto.BundleHeader.FromString(records.pop(b"", b""))
         if header.big_endian or header.version.min_consumer > 1:
             raise UnimplementedError(f"{weights.origin} is big-endian, or of a newer format")
-        shards = _Shards(prefix, header.num_shards, access, opened)
+        shards = _Shards(prefix, header.num_shards, access, opened, reads_all=names is None)
         for key in records:
             name = key.decode(errors="surrogateescape")
             if not key.startswith(b"\0") and (names is None or name in names):
@@ -114,10 +114,10 @@ def _read_tensor(name: str, records: dict[bytes, bytes], shards: _Shards, weight
 class _Shards:
     """A bundle's data files, each opened when it is first needed."""
 
-    def __init__(self, prefix: str, count: int, access: Access, opened: ExitStack) -> None:
+    def __init__(self, prefix: str, count: int, access: Access, opened: ExitStack, reads_all: bool) -> None:
         self.prefix, self.count, self.access, self.opened = prefix, count, access, opened
         self.files: dict[int, tuple[Path, BinaryIO]] = {}
-        self.unread = 0
+        self.unread, self.reads_all = 0, reads_all
         self.pages: dict[int, Pages] = {}
 
     def read(self, name: str, entry: proto.Message, dtype: DType, shape: Shape) -> Array:
@@ -142,7 +142,9 @@ class _Shards:
                 raise
 
     def _block(self, shard: int, size: int, length: int) -> memoryview:
-        """Pages that are never touched cost nothing, so each shard gets room for all of its bytes."""
+        """A whole shard's tensors share their pages. One that is picked out gets only the room it needs."""
+        if not self.reads_all:
+            return Pages(size, 1).cut(size)
         if shard not in self.pages:
             self.pages[shard] = Pages(length, length // _LARGE_BYTES)
         if len(block := self.pages[shard].cut(size)) < size:

@@ -144,6 +144,16 @@ def test_a_slice_is_restored_across_partitions(g):
     assert gx.Session(g.load(), allow_files=True).run_sync(block).tolist() == [[67], [69]]
 
 
+def test_a_tensor_is_restored_from_a_shard_that_is_larger_than_memory(g, tmp_path):
+    prefix, values = str(tmp_path / "state"), np.arange(1 << 16, dtype=np.float32)
+    g.SaveV2(prefix, ["w"], [""], [values], name="save")
+    [restored] = g.RestoreV2(prefix, ["w"], [""], dtypes=["float32"])
+    with gx.Session(g.load(), allow_files=tmp_path) as session:
+        session.run_sync(targets=["save"])
+        os.truncate(tmp_path / FILES[0], 1 << 40)
+        assert np.array_equal(session.run_sync(restored), values)
+
+
 def test_sessions_share_the_one_copy_of_a_checkpoints_weights(g, tmp_path):
     size = 8 << 20
     weights = g.VariableV2(dtype="float32", shape=(size // 4,), name="weights")
