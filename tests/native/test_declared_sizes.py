@@ -99,3 +99,10 @@ def test_int8_is_used_only_when_asked_for(g):
         for options in ({}, {"precision": "int8"})
     ]
     assert errors[0] < 1e-4 < errors[1] < 1
+
+
+def test_an_empty_first_call_is_no_example_to_compile_from(model):
+    assert model.sync(x=[])["y"].tolist() == []
+    assert not compiled_for(model)
+    assert model.sync(x=[1])["y"].tolist() == [3]
+    assert compiled_for(model) == ["float32[], float32[n0], 1 <= n0 <= 64"]

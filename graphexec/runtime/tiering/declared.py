@@ -51,6 +51,8 @@ class DeclaredSizes:
         NumPy beside the compiler would slow both, so a call waits unless it has a deadline to meet.
         """
         ranges = _ranges(self.specs, inputs)
+        if any(not inputs[position].shape[axis] for each in ranges for position, axis in each.axes):
+            return False  # The ranges start at 1, so their code would not serve this call.
         with self._lock:
             if is_new := ranges not in self._jobs and len(self._jobs) < MAX_RECOMPILATIONS:
                 shapes = ShapePolicy(ranges, _AMPLE_SLACK, has_ample_slack=True)
