@@ -106,3 +106,17 @@ def test_an_empty_first_call_is_no_example_to_compile_from(model):
     assert not compiled_for(model)
     assert model.sync(x=[1])["y"].tolist() == [3]
     assert compiled_for(model) == ["float32[], float32[n0], 1 <= n0 <= 64"]
+
+
+@pytest.mark.parametrize("resized", [False, True])
+async def test_a_list_as_long_as_an_input_is_no_bug_of_the_compiler(g, caplog, resized):
+    x = g.placeholder("x", "float32", [None])
+    none, length = np.zeros(0, np.int32), g.Size(x)
+    items = g.TensorListReserve(none, 30 if resized else length, element_dtype="float32")
+    items = g.TensorListSetItem(items, 0, g.Sum(x, 0))
+    items = g.TensorListResize(items, length) if resized else items
+    g.TensorListStack(items, none, element_dtype="float32", name="y")
+    async with gx.Session(g.load()) as session:
+        await (step := session.bind("y", ["x"])).warm()
+        assert step.sync([1, 2, 3]).tolist() == [6, 0, 0]
+    assert not caplog.records

@@ -7,6 +7,7 @@ A list comes in three forms. `ItemList` shares structure with its earlier versio
 
 from __future__ import annotations
 
+import operator
 import reprlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -166,7 +167,8 @@ class ItemList(TensorList):
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
-        return islice(chain(self.slots, repeat(None)), self.length)
+        # `islice` would turn the refusal of a symbolic size into a ValueError.
+        return islice(chain(self.slots, repeat(None)), operator.index(self.length))
 
     def _holding(self, position: int, item: Any, length: int) -> ItemList:
         gap = position - len(self.slots)
@@ -180,7 +182,7 @@ class ItemList(TensorList):
     def resized(self, length: int) -> ItemList:
         check_size([length], dtypes.STRING)
         if length < self.length:
-            return self.with_items(islice(self, length))
+            return self.with_items(islice(self, operator.index(length)))
         return self._with_slots(self.slots, length)
 
     def pushed(self, item: Any) -> ItemList:
