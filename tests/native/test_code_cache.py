@@ -1,6 +1,7 @@
 """Machine code is kept on disk, and nothing that happens to it there changes an answer."""
 
 import os
+import pwd
 import subprocess
 import sys
 
@@ -114,3 +115,14 @@ def test_the_least_recently_used_go_when_it_is_full_and_other_files_stay(folder,
     code_cache.read(first)
     code_cache.write(third, bytes(10_000))
     assert {each.name for each in folder.iterdir()} == {first, third, "notes.txt"}
+
+
+def test_a_user_with_no_home_gets_code_and_may_name_a_cache(folder, compiles, monkeypatch):
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    for name in "HOME", "XDG_CACHE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    assert [compiles(), compiles()] == [True, False]
+    monkeypatch.delenv("GRAPHEXEC_CACHE_DIR")
+    monkeypatch.chdir(folder)
+    assert [compiles(), compiles()] == [True, True]
+    assert not (folder / "~").exists()

@@ -77,9 +77,7 @@ def _trim(folder: int) -> None:
 @contextmanager
 def _opened_folder() -> Iterator[int]:
     """Files are reached through the open folder, so nobody can swap it once it has been checked."""
-    from platformdirs import user_cache_dir
-
-    if not (root := os.environ.get("GRAPHEXEC_CACHE_DIR", user_cache_dir("graphexec"))):
+    if not (root := _root()):
         raise OSError("the cache is turned off")
     (path := Path(root, "code")).mkdir(0o700, parents=True, exist_ok=True)
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -92,6 +90,18 @@ def _opened_folder() -> Iterator[int]:
         yield folder
     finally:
         os.close(folder)
+
+
+def _root() -> str:
+    """For a user with no home, some releases of platformdirs raise, and others leave the `~` in place."""
+    from platformdirs import user_cache_dir
+
+    if (chosen := os.environ.get("GRAPHEXEC_CACHE_DIR")) is not None:
+        return chosen
+    with suppress(RuntimeError):
+        if os.path.isabs(default := user_cache_dir("graphexec")):
+            return default
+    return ""
 
 
 def _check_private(descriptor: int) -> None:
