@@ -8,9 +8,14 @@ import psutil
 import pytest
 
 import graphexec as gx
+from graphexec.arrays.primitives import loop
+from graphexec.native import compile as native
+from graphexec.native import target
+from graphexec.native.llvm.module import CodeOptions
+from graphexec.native.trace.recorder import ShapePolicy
 from graphexec.runtime.planning import executable
 from graphexec.runtime.process.runtime import runtime
-from tests.native.compiling import normal
+from tests.native.compiling import assert_same, normal
 from tests.probes import compiled_for, misses
 
 TF2 = Path(__file__).parents[1] / "fixtures/tf2"
@@ -120,3 +125,15 @@ async def test_a_list_as_long_as_an_input_is_no_bug_of_the_compiler(g, caplog, r
         await (step := session.bind("y", ["x"])).warm()
         assert step.sync([1, 2, 3]).tolist() == [6, 0, 0]
     assert not caplog.records
+
+
+@pytest.mark.parametrize("length", [3, 3000])
+def test_a_loop_may_end_with_any_size_that_its_turns_may_have(length):
+    def grow(x):
+        return loop(lambda i, _: i < 3, lambda i, y: [i + 1, np.concatenate([y, y[:1]])], [np.int32(0), x])[
+            1:
+        ]
+
+    x, shapes = normal(length), ShapePolicy(slack=2048, has_ample_slack=True)
+    code = native.compile_trace(native.trace(grow, [x], target.host(), shapes), runtime.jit, CodeOptions())
+    assert_same(code.run(x), grow(x))

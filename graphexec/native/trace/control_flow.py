@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from graphexec.arrays.primitives import (
 )
 from graphexec.errors import InvalidArgumentError
 from graphexec.native.ir.primitives import Branch, Loop, Result
-from graphexec.native.ir.sizes import example, symbols_of
+from graphexec.native.ir.sizes import example, most, symbols_of
 from graphexec.native.ir.types import INT64, ArrayType, is_numeric
 from graphexec.native.ir.values import Block, Value
 from graphexec.native.trace.tracer import Tracer, current_trace, is_array
@@ -97,10 +98,11 @@ class _LoopTracer:
                 block.results = [trace.traced(x).value for x in self._with_sizes(last)]
             test.results = [trace.traced(self.condition(*carried)).value]
         whole = trace.record_flow(Loop(test, block), starts, has_symbols=len(trace.symbols.all) > made)
+        room = max((most(parameters[slot][at].shape[axis]) for slot, at, axis in self.varying), default=0)
         results = self._received(
             first,
             lambda at, shape: trace.record(Result(at, ArrayType(starts[at].dtype, shape)), whole),
-            trace.measure_lazily,
+            partial(trace.measure_lazily, room=room),
         )
         return _replaced(state, results)
 

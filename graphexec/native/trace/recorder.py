@@ -244,13 +244,16 @@ class Trace:
             return self.static(count)
         return self._measure(count, next(self._calls), limit)
 
-    def measure_lazily(self, count: Tensor, limit: Number | None = None) -> Number:
-        """As `measure`, for the result of much work. With ample slack, its example is found on demand."""
+    def measure_lazily(self, count: Tensor, limit: Number | None = None, room: int = 0) -> Number:
+        """As `measure`, for the result of much work. With ample slack, its example is found on demand.
+
+        With no `limit`, it is then bounded by the slack, or by `room` if that is more.
+        """
         if not (
             self.policy.has_ample_slack and isinstance(count, Tracer) and count.value.block is self.block
         ):
             return self.measure(count, limit)
-        most = self.policy.slack if limit is None else sizes.most(limit)
+        most = max(self.policy.slack, room) if limit is None else sizes.most(limit)
         usual = most // 2 if limit is None else sizes.usual(limit)
         size = self.symbols.symbol(lambda: int(self._example(count)), usual, 0, most)
         self._keep(self.block, Measure(self.symbols.all[-1], f"a size in {self.locate()}"), count.value)
