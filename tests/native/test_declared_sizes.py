@@ -8,9 +8,14 @@ import psutil
 import pytest
 
 import graphexec as gx
+from graphexec.arrays.primitives import loop
+from graphexec.native import compile as native
+from graphexec.native import target
+from graphexec.native.llvm.module import CodeOptions
+from graphexec.native.trace.recorder import ShapePolicy
 from graphexec.runtime.planning import executable
 from graphexec.runtime.process.runtime import runtime
-from tests.native.compiling import normal
+from tests.native.compiling import assert_same, normal
 from tests.probes import compiled_for, misses
 
 TF2 = Path(__file__).parents[1] / "fixtures/tf2"
@@ -99,3 +104,36 @@ def test_int8_is_used_only_when_asked_for(g):
         for options in ({}, {"precision": "int8"})
     ]
     assert errors[0] < 1e-4 < errors[1] < 1
+
+
+def test_an_empty_first_call_is_no_example_to_compile_from(model):
+    assert model.sync(x=[])["y"].tolist() == []
+    assert not compiled_for(model)
+    assert model.sync(x=[1])["y"].tolist() == [3]
+    assert compiled_for(model) == ["float32[], float32[n0], 1 <= n0 <= 64"]
+
+
+@pytest.mark.parametrize("resized", [False, True])
+async def test_a_list_as_long_as_an_input_is_no_bug_of_the_compiler(g, caplog, resized):
+    x = g.placeholder("x", "float32", [None])
+    none, length = np.zeros(0, np.int32), g.Size(x)
+    items = g.TensorListReserve(none, 30 if resized else length, element_dtype="float32")
+    items = g.TensorListSetItem(items, 0, g.Sum(x, 0))
+    items = g.TensorListResize(items, length) if resized else items
+    g.TensorListStack(items, none, element_dtype="float32", name="y")
+    async with gx.Session(g.load()) as session:
+        await (step := session.bind("y", ["x"])).warm()
+        assert step.sync([1, 2, 3]).tolist() == [6, 0, 0]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("length", [3, 3000])
+def test_a_loop_may_end_with_any_size_that_its_turns_may_have(length):
+    def grow(x):
+        return loop(lambda i, _: i < 3, lambda i, y: [i + 1, np.concatenate([y, y[:1]])], [np.int32(0), x])[
+            1:
+        ]
+
+    x, shapes = normal(length), ShapePolicy(slack=2048, has_ample_slack=True)
+    code = native.compile_trace(native.trace(grow, [x], target.host(), shapes), runtime.jit, CodeOptions())
+    assert_same(code.run(x), grow(x))
