@@ -14,7 +14,7 @@ from graphexec.arrays.cell import Cell
 from graphexec.arrays.primitives import Composite, UntraceableError
 from graphexec.errors import InternalError, InvalidArgumentError, OpError
 from graphexec.framework.resources import Resource
-from graphexec.native.ir import statements, values
+from graphexec.native.ir import inspection, values
 from graphexec.native.ir.sizes import NeedsNumberError, most
 from graphexec.native.ir.types import ArrayType
 from graphexec.native.llvm.entry import Counters, module_text
@@ -99,13 +99,13 @@ def write_ir(trace: Trace, jit: Jit, options: CodeOptions) -> tuple[Module, Coun
     loops = lower(trace.root)
     fuse_rows(loops)
     fuse_attention(loops)
-    statements.verify(loops)
+    inspection.verify(loops)
     module, counters = Module(loops, trace.target, options, jit.share, trace.given), Counters()
     llvm = module_text(module, trace, counters, jit.spare_arenas)
     return (
         module,
         counters,
-        {"arrays": values.dump(trace.root), "loops": statements.dump(loops), "llvm": llvm},
+        {"arrays": values.dump(trace.root), "loops": inspection.dump(loops), "llvm": llvm},
     )
 
 

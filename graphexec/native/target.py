@@ -10,6 +10,7 @@ from graphexec.native.ir.sizes import usual
 from graphexec.native.ir.types import DType
 
 _FMA_LATENCY = 4
+TALL_TILE = 6  # rows. Only a narrow tile has more, since wide ones then cut the usual widths evenly.
 BYTES_IN_A_LANE = 4  # of a dot-product instruction
 
 
@@ -83,7 +84,7 @@ def tile_for(rows: int, columns: int, dtype: DType, target: Target, width: int =
     fitting = [
         Tile(height, across * lanes)
         for across in ([width // lanes] if width else range(1, min(vectors, 8) + 1))
-        for height in range(1, min(rows, 8 if across < 3 else 6) + 1)
+        for height in range(1, min(rows, 8 if across < 3 else TALL_TILE) + 1)
         if height * across + (across if height > 1 else 0) < target.registers
     ]
     return min(fitting, key=cycles)

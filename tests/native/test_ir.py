@@ -9,7 +9,7 @@ import graphexec as gx
 from graphexec.arrays.indexing import take
 from graphexec.arrays.primitives import branch, loop
 from graphexec.native import compile as native
-from graphexec.native.ir import statements, values
+from graphexec.native.ir import inspection, statements, values
 from graphexec.native.ir.statements import Loop, Store, View
 from graphexec.native.ir.types import BOOL, FLOAT32, FLOAT64, InvalidIRError
 from graphexec.native.llvm.module import CodeOptions
@@ -102,7 +102,7 @@ def four(kind="temporary"):
 )
 def test_a_store_that_breaks_a_rule_is_refused(statement, complaint):
     with pytest.raises(InvalidIRError, match=complaint):
-        statements.verify([statement])
+        inspection.verify([statement])
 
 
 def test_a_broken_trace_never_reaches_llvm():

@@ -20,7 +20,7 @@ from graphexec.native.ir.primitives import Carried, Concat, Constant, Product, R
 from graphexec.native.ir.sizes import most, same, usual
 from graphexec.native.ir.types import FLOAT32
 from graphexec.native.ir.values import Value
-from graphexec.native.target import tile_for
+from graphexec.native.target import TALL_TILE, tile_for
 from graphexec.native.trace import winograd
 from graphexec.native.trace.compact import half_panels, int8_product, panels_of, suits_int8
 from graphexec.native.trace.tracer import FUNCTIONS, Tracer, broadcast_to, current_trace, record
@@ -117,7 +117,7 @@ def _laid_out(b: Tensor, rows: int) -> Tensor | None:
     trace = current_trace()
     width = tile_for(rows, b.shape[-1], b.dtype, trace.target).width
     if usual(rows) >= _WORTH_PACKING:
-        return panels_of(b, width) if is_static(b) and not _is_large(b) else in_place(b)
+        return panels_of(b, width) if is_static(b) and not _is_large(b) else _in_place(b)
     if not _is_large(b):
         return None if _is_transposed(b) and not is_static(b) else panels_of(b, width)
     is_reread = is_static(b) and (b.dtype, b.ndim) == (FLOAT32, 2) and trace.has_loop_open
@@ -125,7 +125,7 @@ def _laid_out(b: Tensor, rows: int) -> Tensor | None:
         return half
     if _is_transposed(b):
         return None
-    return panels_of(in_place(b), width) if (width := _width_in_place(rows, b)) else in_place(b)
+    return panels_of(_in_place(b), width) if (width := _width_in_place(rows, b)) else _in_place(b)
 
 
 def _is_large(b: Tensor) -> bool:
@@ -136,7 +136,7 @@ def _dot_products(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int, reread
     """Vectorise along the depth. With `rereads_a`, the columns are the outer loop, so b is read only once."""
     rows, depth = a.ndim - batch_axes - depth_axes, a.shape[-depth_axes:]
     at = batch_axes + (0 if rereads_a else rows)
-    columns = (in_place(b) if rereads_a else b).swapaxes(-1, -2)
+    columns = (_in_place(b) if rereads_a else b).swapaxes(-1, -2)
     outer = [*b.shape[:-2], *[1] * rows]
     outer.insert(at, b.shape[-1])
     axes = range(len(outer), len(outer) + depth_axes)
@@ -152,10 +152,10 @@ def _width_in_place(rows: int, b: Tensor) -> int:
         return 0
     widths = range(8 * (lanes := target.lanes(b.dtype.itemsize)), lanes, -lanes)
     fitting = (width for width in widths if (max(usual(rows), 1) + 1) * (width // lanes) < target.registers)
-    return next((width for width in fitting if columns % width == 0), 0) if usual(rows) <= 6 else 0
+    return next((width for width in fitting if columns % width == 0), 0) if usual(rows) <= TALL_TILE else 0
 
 
-def in_place(b: Tensor) -> Tensor:
+def _in_place(b: Tensor) -> Tensor:
     """Return weights as a tracer, so that what is done to them next makes views and no copy."""
     if isinstance(b, Tracer):
         return b
