@@ -9,12 +9,14 @@ import pytest
 
 import graphexec as gx
 from graphexec.arrays.primitives import loop
+from graphexec.graph.weights import Weights, whole
 from graphexec.native import compile as native
 from graphexec.native import target
 from graphexec.native.llvm.module import CodeOptions
 from graphexec.native.trace.recorder import ShapePolicy
 from graphexec.runtime.planning import executable
 from graphexec.runtime.process.runtime import runtime
+from graphexec.runtime.tiering.declared import DeclaredSizes
 from tests.native.compiling import assert_same, normal
 from tests.probes import compiled_for, misses
 
@@ -137,3 +139,27 @@ def test_a_loop_may_end_with_any_size_that_its_turns_may_have(length):
     x, shapes = normal(length), ShapePolicy(slack=2048, has_ample_slack=True)
     code = native.compile_trace(native.trace(grow, [x], target.host(), shapes), runtime.jit, CodeOptions())
     assert_same(code.run(x), grow(x))
+
+
+def test_an_invalid_first_call_does_not_cost_later_ones_their_code(g):
+    g.Reshape(g.Tanh(g.placeholder("x", "float32", [None])), [-1, 3], name="y")
+    with gx.Session(g.load()) as session:
+        step = session.bind("y", ["x"])
+        step.executable.plan().region.declared = DeclaredSizes(step.executable.feeds)
+        with pytest.raises(gx.errors.InvalidArgumentError):
+            step.sync(normal(4))
+        assert step.sync(normal(6)).shape == (2, 3)
+        assert len(compiled_for(step)) == 1
+
+
+def test_new_weights_replace_those_that_the_code_was_made_for(monkeypatch):
+    monkeypatch.setattr(executable, "HEAVY_BYTES", 0)
+    with gx.Session(gx.load(TF2)) as session:
+        model = session.signatures["serving_default"]
+        assert model.sync(x=[1, 2])["y"].tolist() == [3, 5]
+        doubled = Weights()
+        for name, x in session.engine.snapshot().items():
+            x = np.asarray(2 * x if x.dtype == np.float32 else x)
+            doubled.add(name, x.dtype, x.shape, whole(x.shape), x)
+        session.engine.restore(doubled)
+        assert model.sync(x=[1, 2])["y"].tolist() == [5, 9]  # 2x + 1 has become 4x + 1.

@@ -9,7 +9,7 @@ import graphexec as gx
 from graphexec.arrays.indexing import take
 from graphexec.arrays.primitives import branch, loop
 from graphexec.native import compile as native
-from graphexec.native.ir import inspection, statements, values
+from graphexec.native.ir import inspection, values
 from graphexec.native.ir.statements import Loop, Store, View
 from graphexec.native.ir.types import BOOL, FLOAT32, FLOAT64, InvalidIRError
 from graphexec.native.llvm.module import CodeOptions
@@ -41,7 +41,7 @@ def test_the_array_ir_has_a_typed_line_for_each_value():
 
 
 def test_the_loop_ir_shows_what_was_fused():
-    assert statements.dump(lower(row_sums().root)) == dedent("""\
+    assert inspection.dump(lower(row_sums().root)) == dedent("""\
         for float32[2]:
           t0 = add(input2[0; 3, 1], input3[0; 3, 1])
           t1 = tanh(t0)
@@ -57,7 +57,7 @@ def nesting(text, *words):
 def test_loops_and_branches_indent_their_blocks_at_both_levels():
     root = control_flow().root
     assert nesting(values.dump(root), "Loop", "Carried", "Guard", "Branch", "exp") == [0, 1, 1, 0, 1]
-    loops = statements.dump(lower(root))
+    loops = inspection.dump(lower(root))
     assert nesting(loops, "loop:", "break unless", "guard", "chooses 1", "exp(") == [0, 1, 1, 0, 2]
 
 

@@ -39,11 +39,17 @@ class DeclaredSizes:
     def __init__(self, specs: Sequence[TensorSpec]) -> None:
         self.specs = specs
         self._jobs: dict[tuple[AxisRange, ...], Job] = {}
+        self._tries = 0
         self._lock = threading.Lock()
 
     @property
     def is_compiling(self) -> bool:
         return not all(job.future.done() for job in self._jobs.copy().values())
+
+    def forget_tries(self) -> None:
+        """Let the next call try again, since it was an invalid one that had no code made."""
+        with self._lock:
+            self._jobs = {ranges: job for ranges, job in self._jobs.items() if not job.future.done()}
 
     def waits_for_code(self, inputs: Sequence[Any], submit: Submit) -> bool:
         """Have code made for sizes like these, unless that has been tried. Say whether it was waited for.
@@ -54,7 +60,8 @@ class DeclaredSizes:
         if any(not inputs[position].shape[axis] for each in ranges for position, axis in each.axes):
             return False  # The ranges start at 1, so their code would not serve this call.
         with self._lock:
-            if is_new := ranges not in self._jobs and len(self._jobs) < MAX_RECOMPILATIONS:
+            if is_new := ranges not in self._jobs and self._tries < MAX_RECOMPILATIONS:
+                self._tries += 1
                 shapes = ShapePolicy(ranges, _AMPLE_SLACK, has_ample_slack=True)
                 self._jobs[ranges] = submit(_without_ones(inputs, ranges), ranges, shapes)
         job, step = self._jobs.get(ranges), running_step()

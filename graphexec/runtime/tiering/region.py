@@ -24,6 +24,7 @@ from graphexec.compiler.codegen import partition
 from graphexec.compiler.codegen.ordering import only_orders
 from graphexec.compiler.codegen.python_source import Generated, calling, generate, running_node
 from graphexec.compiler.program import Program
+from graphexec.errors import InvalidArgumentError
 from graphexec.framework.current import current_step
 from graphexec.framework.operation import Operation
 from graphexec.limits import memory_limit
@@ -143,7 +144,12 @@ class Region:
                 return results
         self._count_miss(key)
         start = time.perf_counter()
-        outputs: Sequence[Any] = self.python.function(*inputs)
+        try:
+            outputs: Sequence[Any] = self.python.function(*inputs)
+        except InvalidArgumentError:
+            if declared and not self._cache.codes():
+                declared.forget_tries()
+            raise
         if wants_code and self.session.options.native is None and not (declared and declared.is_compiling):
             self._tier_up(key, inputs, time.perf_counter() - start)
         return outputs
