@@ -42,7 +42,7 @@ _Key: TypeAlias = tuple[Any, tuple[str, ...], tuple[str, ...], tuple[str, ...]]
 class Engine:
     def __init__(self, graph: Graph, options: SessionOptions, backend: Backend) -> None:
         self.graph, self.options, self.backend = graph, options, backend
-        self.state = SessionState(options)
+        self.state = SessionState(options, graph.model.weights.nbytes if graph.model.weights else 0)
         self.cache = PlanCache(graph, self.state, backend)
         self._files = FileSystem(Access.of(graph.model.folders, options.allow_files), graph.model.files)
         self._files.install(self.state.resources)

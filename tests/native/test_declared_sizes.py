@@ -14,7 +14,7 @@ from graphexec.native import compile as native
 from graphexec.native import target
 from graphexec.native.llvm.module import CodeOptions
 from graphexec.native.trace.recorder import ShapePolicy
-from graphexec.runtime.planning import executable
+from graphexec.runtime.execution import session_state
 from graphexec.runtime.process.runtime import runtime
 from graphexec.runtime.tiering.declared import DeclaredSizes
 from tests.native.compiling import assert_same, normal
@@ -25,7 +25,7 @@ TF2 = Path(__file__).parents[1] / "fixtures/tf2"
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(executable, "HEAVY_BYTES", 0)
+    monkeypatch.setattr(session_state, "HEAVY_BYTES", 0)
     with gx.Session(gx.load(TF2)) as session:
         yield session.signatures["serving_default"]
 
@@ -153,7 +153,7 @@ def test_an_invalid_first_call_does_not_cost_later_ones_their_code(g):
 
 
 def test_new_weights_replace_those_that_the_code_was_made_for(monkeypatch):
-    monkeypatch.setattr(executable, "HEAVY_BYTES", 0)
+    monkeypatch.setattr(session_state, "HEAVY_BYTES", 0)
     with gx.Session(gx.load(TF2)) as session:
         model = session.signatures["serving_default"]
         assert model.sync(x=[1, 2])["y"].tolist() == [3, 5]

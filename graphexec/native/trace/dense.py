@@ -129,7 +129,8 @@ def _laid_out(b: Tensor, rows: int) -> Tensor | None:
 
 
 def _is_large(b: Tensor) -> bool:
-    return bool(usual(math.prod(b.shape[-2:])) * b.dtype.itemsize >= _LARGE_BYTES)
+    least = _LARGE_BYTES * (8 if is_static(b) and not current_trace().is_heavy else 1)
+    return bool(usual(math.prod(b.shape[-2:])) * b.dtype.itemsize >= least)
 
 
 def _dot_products(a: Tensor, b: Tensor, batch_axes: int, depth_axes: int, rereads_a: bool) -> Tensor:

@@ -76,7 +76,8 @@ def is_lasting_handle(x: Any) -> bool:
 class Trace:
     """The recording of one call. `on_change` is called if a cell that it treated as constant is replaced.
 
-    `locate` names whatever is being traced at that moment, for the reasons that guards give.
+    `locate` names whatever is being traced at that moment, for the reasons that guards give. Unless the
+    model `is_heavy`, more of its weights are copied into a faster layout.
     """
 
     def __init__(
@@ -86,8 +87,9 @@ class Trace:
         on_change: Callable[[], None] | None = None,
         locate: Callable[[], str] = lambda: "the function",
         precision: str = "float32",
+        is_heavy: bool = True,
     ) -> None:
-        self.precision = precision
+        self.precision, self.is_heavy = precision, is_heavy
         self.target, self.policy, self.on_change, self.locate = target, policy, on_change, locate
         self.root = self.block = Block()
         self.examples: list[Any] = []

@@ -15,6 +15,8 @@ from graphexec.runtime.process.settings import blas_libraries
 from graphexec.system import denormals
 from graphexec.system.forks import renewed_after_fork
 
+HEAVY_BYTES = 32 << 20
+
 
 class _Stoppable(Protocol):
     def stop(self) -> None: ...
@@ -23,8 +25,8 @@ class _Stoppable(Protocol):
 class SessionState:
     """Its resources close once it has closed and its last step has ended."""
 
-    def __init__(self, options: SessionOptions) -> None:
-        self.options = options
+    def __init__(self, options: SessionOptions, weight_bytes: int = 0) -> None:
+        self.options, self._weight_bytes = options, weight_bytes
         self.resources = ResourceMgr()
         self.planning = Executor(runtime.threads, 1)
         self.blocking = Executor(runtime.threads, MAX_THREADS)
@@ -40,6 +42,10 @@ class SessionState:
         """The steps of the parent's threads will never end in a child, which must not wait for them."""
         self._steps: set[_Stoppable] = set()
         self._lock = threading.RLock()
+
+    def is_heavy(self, constant_bytes: int = 0) -> bool:
+        """Say whether its weights are so large that NumPy is slow beside compiling, and copies are dear."""
+        return self._weight_bytes + constant_bytes >= HEAVY_BYTES
 
     def admit(self, step: _Stoppable) -> None:
         """Count a step as running. One that was admitted ahead of its start may start during the grace."""

@@ -27,8 +27,6 @@ from graphexec.runtime.tiering.region import Region
 
 Pack: TypeAlias = Callable[[Sequence[Any]], Any]
 
-HEAVY_BYTES = 32 << 20
-
 
 class Definition(NamedTuple):
     """What an executable runs. `pack` turns the list of results into the form that the caller asked for."""
@@ -95,9 +93,7 @@ class Executable:
         return plan
 
     def _compiles_at_first_call(self) -> bool:
-        """In a heavy model, a few calls on NumPy would take as long as compiling."""
-        weights, is_default = self.graph.model.weights, self.session.options.native is None
-        return self._is_model and is_default and weights is not None and weights.nbytes >= HEAVY_BYTES
+        return self._is_model and self.session.options.native is None and self.session.is_heavy()
 
     async def run(
         self,

@@ -220,6 +220,9 @@ class Region:
             on_change=self._drop_code,
             locate=running_node,
             precision=self.session.options.precision,
+            is_heavy=self.session.is_heavy(
+                sum(getattr(x, "nbytes", 0) for x in self.program.constants.values())
+            ),
         )
         threads = min(self.session.options.threads or cores(), cores())
         has_users = any(operation.is_users for operation in self.program.operations)
