@@ -100,12 +100,9 @@ class Signature(Runnable, Displayed):
         return self._executable(self._last_keys).plan().explain()
 
     def _needing_inputs(self) -> Sequence[Executable]:
-        needed = self.inputs.keys() - self._spec.with_defaults
-        return (
-            [self._executable(tuple(key for key in self._keys if key in {*needed, *self.defaults}))]
-            if needed
-            else []
-        )
+        if not (needed := self.inputs.keys() - self._spec.with_defaults):
+            return []
+        return [self._executable(tuple(key for key in self._keys if key in needed or key in self.defaults))]
 
     def _executable(self, keys: tuple[str, ...]) -> Executable:
         cache, key = self.engine.cache, (self.name, *keys)

@@ -102,7 +102,7 @@ class Layout:
                 largest = largest.intrinsic("smax", size)
             end += (largest + (ALIGNMENT - 1)) & -ALIGNMENT
         block = spares.borrow(end + 2 * ALIGNMENT, otherwise, dense=self._is_tight)
-        yield _pointer((block + (2 * ALIGNMENT - 1)) & -ALIGNMENT), offsets
+        yield ((block + (2 * ALIGNMENT - 1)) & -ALIGNMENT).as_pointer(), offsets
         spares.give_back(block)
 
 
@@ -120,23 +120,23 @@ class SpareArenas:
             with code.when(block.get().equals(0)):
                 block.set(self._swap(at, code.literal(0)))
         with code.when(block.get().differs(0)):
-            capacity.set(code.load(_pointer(block.get()), INT64))
+            capacity.set(code.load(block.get().as_pointer(), INT64))
         with code.when(capacity.get() < size):
-            code.call("void", "free", f"ptr {_pointer(block.get())}")
+            code.call("void", "free", f"ptr {block.get().as_pointer()}")
             block.set(code.assign(f"ptrtoint ptr {code.call('ptr', 'malloc', str(size))} to i64", INT64))
             code.leave_unless(block.get().differs(0), otherwise)
             if dense:
                 _ask_for_huge_pages(block.get(), size)
-            code.store(size, _pointer(block.get()))
+            code.store(size, block.get().as_pointer())
         return block.get()
 
     def give_back(self, block: Reg) -> None:
         code, unwanted = block.code, Local(block)
-        with code.when(code.load(_pointer(block), INT64) <= _KEPT_BYTES):
+        with code.when(code.load(block.as_pointer(), INT64) <= _KEPT_BYTES):
             for at in code.range(0, _SPARES):
                 with code.when(unwanted.get().differs(0)):
                     unwanted.set(self._swap(at, unwanted.get()))
-        code.call("void", "free", f"ptr {_pointer(unwanted.get())}")
+        code.call("void", "free", f"ptr {unwanted.get().as_pointer()}")
 
     def _swap(self, at: Reg, block: Reg) -> Reg:
         """The exchange is atomic, since some builds of Python have no GIL."""
@@ -147,9 +147,5 @@ class SpareArenas:
 def _ask_for_huge_pages(block: Reg, size: Reg) -> None:
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         with block.code.when(size > 2 * _HUGE_PAGE):
-            start = _pointer((block + (_HUGE_PAGE - 1)) & -_HUGE_PAGE)
+            start = ((block + (_HUGE_PAGE - 1)) & -_HUGE_PAGE).as_pointer()
             block.code.call("i32", "madvise", f"ptr {start}", str(size - _HUGE_PAGE), f"i32 {advice}")
-
-
-def _pointer(number: Reg) -> str:
-    return number.code.name(f"inttoptr {number} to ptr")

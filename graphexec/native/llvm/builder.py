@@ -134,6 +134,9 @@ class Reg:
             return self
         return Reg(self.code, self.code.call("i1", f"llvm.vector.reduce.or.{self.suffix}", str(self)), BOOL)
 
+    def as_pointer(self) -> str:
+        return self.code.name(f"inttoptr {self} to ptr")
+
     def lane(self, at: int) -> Reg:
         return self if self.lanes == 1 else self.code.compute(f"extractelement {self}, i32 {at}", self.dtype)
 

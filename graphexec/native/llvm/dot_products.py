@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from graphexec.native.ir.types import BYTE, FLOAT32, INT32
 from graphexec.native.llvm.arithmetic import cast
-from graphexec.native.llvm.builder import Reg, type_name
+from graphexec.native.llvm.builder import Local, Reg, type_name
 from graphexec.native.target import Target
 
 
@@ -20,7 +22,20 @@ def widened(x: Reg) -> Reg:
     )
 
 
-def add_dots(total: Reg, a: Reg, b: Reg, target: Target) -> Reg:
+def add_outer_product(
+    sums: Sequence[Sequence[Local]], factors: Iterable[Reg], vectors: Sequence[Reg], target: Target
+) -> None:
+    """Add one column of a, a factor for each row, times one row of b."""
+    for factor, totals in zip(factors, sums, strict=True):
+        spread = factor.splat(vectors[0].lanes)
+        for total, vector in zip(totals, vectors, strict=True):
+            if factor.dtype == INT32:
+                total.set(_add_dots(total.get(), spread, vector, target))
+            else:
+                total.set(spread.fma(vector, total.get()))
+
+
+def _add_dots(total: Reg, a: Reg, b: Reg, target: Target) -> Reg:
     """The bytes of b are signed. Those of a are unsigned on x86, and signed elsewhere. Nothing saturates."""
     bits = 32 * total.lanes
     if target.has("avx512vnni") or (target.has("avxvnni") and bits <= 256):

@@ -132,22 +132,19 @@ class _Entry:
     def field(self, pointer: str, offset: int, dtype: Any = INT64) -> Reg:
         return self.code.load(self.code.element(pointer, BYTE, offset), dtype)
 
-    def pointer(self, number: Reg) -> str:
-        return self.code.name(f"inttoptr {number} to ptr")
-
     def number(self, pointer: str) -> Reg:
         return self.code.assign(f"ptrtoint ptr {pointer} to i64", INT64)
 
     def input(self, position: int, example: Any, shape: Shape) -> str:
         """Return the data of an input that is like the example. A NumPy scalar will do for rank 0."""
         code = self.code
-        item = self.pointer(given := code.load("%args", INT64, position))
+        item = (given := code.load("%args", INT64, position)).as_pointer()
         kind, data = self.field(item, abi.TYPE), Local(given + abi.HEAD)
         with code.when(
             kind.differs(code.address(id(example.dtype.type))) | (example.ndim > 0 or example.dtype == STRING)
         ):
             code.leave_unless(kind.equals(code.address(id(np.ndarray))), "miss")
-            descr = self.pointer(self.field(item, abi.DESCR))
+            descr = self.field(item, abi.DESCR).as_pointer()
             matches = self.field(descr, abi.SCALAR_TYPE).equals(code.address(id(example.dtype.type)))
             matches &= self.field(descr, abi.BYTE_ORDER, BYTE).differs(ord(">"))
             matches &= (self.field(item, abi.FLAGS, INT32) & abi.CONTIGUOUS_AND_ALIGNED).equals(
@@ -155,19 +152,19 @@ class _Entry:
             )
             code.leave_unless(matches & self.field(item, abi.RANK, INT32).equals(example.ndim), "miss")
             for axis, size in enumerate(shape):
-                found = code.load(self.pointer(self.field(item, abi.SIZES)), INT64, axis)
+                found = code.load(self.field(item, abi.SIZES).as_pointer(), INT64, axis)
                 for symbol in symbols_of(size) - self.defined:
                     define(symbol, found, otherwise="miss")
                     self.defined.add(symbol)
                 code.leave_unless(found.equals(size), "miss")
             data.set(self.field(item, abi.DATA))
-        return self.pointer(data.get())
+        return data.get().as_pointer()
 
     def output(self, results: str, position: int, value: Value) -> str:
         if not value.shape:
             return self.code.allocate("i64")
         self.put(results, position, array := self.new_array(value))
-        return self.pointer(self.field(array, abi.DATA))
+        return self.field(array, abi.DATA).as_pointer()
 
     def new_array(self, value: Value) -> str:
         code = self.code
@@ -182,7 +179,7 @@ class _Entry:
         """Failure is a Status and not an early return, since the arena must always be given back."""
         code, array = self.code, self.new_array(value)
         with code.when(made := self.exists(array)):
-            target, count = self.pointer(self.field(array, abi.DATA)), math.prod(value.shape)
+            target, count = self.field(array, abi.DATA).as_pointer(), math.prod(value.shape)
             if value.dtype == STRING:  # NumPy has filled it with None.
                 strings.count_references(code, target, count, "Py_DecRef")
             self.copy(data, target, count, value.dtype)

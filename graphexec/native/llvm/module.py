@@ -161,7 +161,8 @@ class Module:
         code.store(left := code.load(fuel, INT64) - cycles, fuel)
         with code.when(left < 0):
             code.store(code.literal(_BETWEEN_POLLS), fuel)
-            self.linkage.declarations.setdefault("poll", _poll_function(self.linkage))
+            if "poll" not in self.linkage.declarations:
+                self.linkage.declarations["poll"] = _poll_function(self.linkage)
             code.leave_unless(code.assign("call i1 @poll(ptr %thread)", BOOL), if_raised)
 
     def store(self, store: st.Writer) -> int:

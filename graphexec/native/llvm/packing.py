@@ -14,6 +14,7 @@ from graphexec.native.ir.types import FLOAT64, INT64, DType
 from graphexec.native.llvm.access import Emitter, Span
 from graphexec.native.llvm.arithmetic import cast
 from graphexec.native.llvm.builder import Code, Index, Local, Reg, type_name
+from graphexec.native.llvm.dot_products import add_outer_product
 from graphexec.native.llvm.products import (
     CACHE_LINE,
     DEPTH_UNROLL,
@@ -103,7 +104,7 @@ class PackedTiling(ProductNest):
         outer, count, stride = self.depth_loops()
         if not isinstance(stride, int):  # The shared tiles know no symbols.
             outer, count, stride = [*outer, (count, stride)], 1, 0
-        pack, tile = self._pack_function(code), self._tile_function(code, stride)
+        pack, tile = self._pack_function(code), self._tile_function(code, emitter.target, stride)
         if not isinstance(self.depth, int):
             with code.when(code.index(self.depth).equals(0)):
                 size = str(rows * (self.strip * self.sum_type.itemsize))
@@ -142,13 +143,13 @@ class PackedTiling(ProductNest):
             partial(write, dtype=dtype, width=width, lanes=self.lanes),
         )
 
-    def _tile_function(self, code: Code, stride: int) -> str:
+    def _tile_function(self, code: Code, target: Target, stride: int) -> str:
         dtype, tile = self.product.dtype, self.tile
         return code.helper(
             f"tiles_{dtype}_{self.sum_type}_{tile.rows}_{tile.width}_{stride}",
             "ptr noalias %starts, ptr noalias %packed, ptr noalias %sums, ptr %ahead, "
             "i64 %rows, i64 %offset, i64 %depth, i64 %gap, i64 %strip, i64 %done",
-            lambda inner: _Tiles(inner, dtype, self.sum_type, tile, self.lanes, stride).write(),
+            lambda inner: _Tiles(inner, dtype, self.sum_type, tile, target, stride).write(),
         )
 
 
@@ -168,10 +169,10 @@ class _Tiles:
     """The function that adds the product of some rows and a packed block to the sums."""
 
     def __init__(
-        self, code: Code, dtype: DType, sum_type: DType, tile: Tile, lanes: int, stride: int
+        self, code: Code, dtype: DType, sum_type: DType, tile: Tile, target: Target, stride: int
     ) -> None:
         self.code, self.dtype, self.sum_type = code, dtype, sum_type
-        self.tile, self.lanes, self.stride = tile, lanes, stride
+        self.tile, self.target, self.lanes, self.stride = tile, target, target.lanes(dtype.itemsize), stride
         self.rows, self.offset, self.depth, self.gap, self.strip, self.done = _numbers(
             code, "rows", "offset", "depth", "gap", "strip", "done"
         )
@@ -185,9 +186,8 @@ class _Tiles:
                     self._tile(row, height, turn.get())
             turn.set(turn.get() + 1)
         share = self.depth // DEPTH_UNROLL
-        for at in code.range(
-            turn.get() * share, share * DEPTH_UNROLL
-        ):  # There were too few tiles to fetch it all.
+        # With few tiles, some of the next block is still unfetched.
+        for at in code.range(turn.get() * share, share * DEPTH_UNROLL):
             self._fetch(code.element("%ahead", self.dtype, at * self.gap))
 
     def _tile(self, row: Reg, height: int, turn: Reg) -> None:
@@ -213,10 +213,8 @@ class _Tiles:
                         code.load(in_b, dtype, extra * width + at, self.lanes)
                         for at in range(0, width, self.lanes)
                     ]
-                    for start, line in zip(in_a, sums, strict=True):
-                        factor = code.load(start, dtype, extra * self.stride).splat(self.lanes)
-                        for total, vector in zip(line, vectors, strict=True):
-                            total.set(factor.fma(vector, total.get()))
+                    factors = (code.load(start, dtype, extra * self.stride) for start in in_a)
+                    add_outer_product(sums, factors, vectors, self.target)
         self._add_to_sums(row, sums)
 
     def _add_to_sums(self, row: Reg, sums: list[list[Local]]) -> None:

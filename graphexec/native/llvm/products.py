@@ -13,7 +13,7 @@ from graphexec.native.ir.types import FLOAT64, INT32
 from graphexec.native.llvm.access import Emitter, Point, Span, expression_cost
 from graphexec.native.llvm.arithmetic import cast
 from graphexec.native.llvm.builder import Code, Index, Local, Reg, type_name
-from graphexec.native.llvm.dot_products import add_dots, widened
+from graphexec.native.llvm.dot_products import add_outer_product, widened
 from graphexec.native.target import BYTES_IN_A_LANE, Target, Tile, parts, tile_for
 
 # What a block of a's rows may take of the second-level cache, which b's panels stream through.
@@ -95,9 +95,8 @@ class Tiling(ProductNest):
         if depth * usual(self.columns) * itemsize <= _BLOCK_BYTES:
             limit = _SMALL_BLOCK_ROWS  # All of b stays cached, so rereading it is cheap.
         else:
-            row_bytes = (
-                min(depth, usual(a.buffer.size) // (rows * self.group) + 1) * itemsize
-            )  # Windows overlap.
+            # Windows overlap, so a row may take less than its depth.
+            row_bytes = min(depth, usual(a.buffer.size) // (rows * self.group) + 1) * itemsize
             limit = max(_BLOCK_BYTES // row_bytes, _SMALL_BLOCK_ROWS)
         even = -(-rows // -(-rows // limit))
         return even + -even % self.tile.rows
@@ -195,15 +194,7 @@ class Tiling(ProductNest):
         line = code.element(panel, b.dtype, step * b.strides[-2])
         held = b.dtype if self.group == 1 else dtype
         vectors = [widened(code.load(line, held, at * self.lanes, self.lanes)) for at in range(len(sums[0]))]
-        for row, totals in zip(rows, sums, strict=True):
-            factor = code.load(row, dtype).splat(self.lanes)
-            for total, vector in zip(totals, vectors, strict=True):
-                so_far = total.get()
-                total.set(
-                    factor.fma(vector, so_far)
-                    if self.group == 1
-                    else add_dots(so_far, factor, vector, emitter.target)
-                )
+        add_outer_product(sums, (code.load(row, dtype) for row in rows), vectors, emitter.target)
 
     def _prefetch(self, code: Code, position: _Position, panel: str, step: Index) -> None:
         """Fetch a large b ahead of its use: some rows ahead if one tile reads it, and else the next panel."""

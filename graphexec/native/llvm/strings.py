@@ -23,7 +23,7 @@ def addresses(strings: Any) -> Any:
 
 
 def _field(string: Reg, offset: int) -> str:
-    return string.code.element(string.code.name(f"inttoptr {string} to ptr"), BYTE, offset)
+    return string.code.element(string.as_pointer(), BYTE, offset)
 
 
 def _length(string: Reg) -> Reg:

@@ -27,7 +27,7 @@ _UNCLAIMED, _FUNCTION, _TABLE, _START, _TASKS, _CHUNKS, _THREADS = range(16, 23)
 # _UNCLAIMED holds the first unclaimed chunk in its low half, and the end of them in its high half.
 _HALF = 32
 _SPINS = 4000
-CHUNKS_PER_THREAD = 8
+_CHUNKS_PER_THREAD = 8
 
 
 class ThreadPool:
@@ -75,7 +75,7 @@ class _Writer:
         return self.code.assign(f"load atomic i64, {self.word(at)} acquire, align 8", INT64)
 
     def get_pointer(self, at: Any) -> str:
-        return self.code.name(f"inttoptr {self.get(at)} to ptr")
+        return self.get(at).as_pointer()
 
     def set(self, at: Any, value: Any) -> None:
         self.code.line(f"store atomic {self.code.index(value)}, {self.word(at)} release, align 8")
@@ -111,7 +111,7 @@ class _Writer:
         start, stop, threads = (Reg(code, name, INT64) for name in ("%start", "%stop", "%threads"))
         start = self.work_until_free(start, stop, threads)
         tasks = stop - start
-        chunks = tasks.intrinsic("smin", threads * CHUNKS_PER_THREAD)
+        chunks = tasks.intrinsic("smin", threads * _CHUNKS_PER_THREAD)
         function, table = (
             code.assign(f"ptrtoint ptr {name} to i64", INT64) for name in ("%function", "%table")
         )
@@ -138,7 +138,7 @@ class _Writer:
     def work_until_free(self, start: Reg, stop: Reg, threads: Reg) -> Reg:
         """Take the pool, doing chunks alone until that succeeds. Returns the first task that is left."""
         code, first = self.code, Local(start)
-        length = (stop - start) // (threads * CHUNKS_PER_THREAD) + 1
+        length = (stop - start) // (threads * _CHUNKS_PER_THREAD) + 1
         with code.forever() as end:
             code.leave_unless(self.update("xchg", _BUSY, 1).differs(0), end)
             last = code.least(first.get() + length, stop)

@@ -11,7 +11,6 @@ from graphexec.graph.dtypes import DType
 from graphexec.graph.function import Function
 from graphexec.graph.graph import Graph
 from graphexec.runtime.execution.interceptor import Instrumentation
-from graphexec.runtime.execution.placement import Placement
 from graphexec.runtime.execution.session_state import SessionState
 from graphexec.runtime.report import Report
 from graphexec.runtime.tiering.region import Region
@@ -26,7 +25,6 @@ class Plan(ABC):
     trusted = False  # It runs none of the user's code, which may block.
     may_loop = True  # Its running time may depend on the values of its inputs.
     region: Region | None = None  # all of it, if it awaits nothing
-    placement: Placement  # where that region runs under `await`
 
     @abstractmethod
     def __call__(self, *inputs: Any) -> Awaitable[Sequence[Any]]: ...

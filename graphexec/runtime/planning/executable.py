@@ -108,7 +108,7 @@ class Executable:
             if (results := self._shortcut(values)) is not None:
                 return self.pack(results)
             # Short work of ours stays on the event loop, and needs nothing that a wait would.
-            placement, values = self._plans[None].placement, self.inputs(values)
+            placement, values = self._region.placement, self.inputs(values)
             if placement.trusted and placement.is_short(size := size_of(values)):
                 step, work = Step(self.session), partial(self._region.run, *values)
                 if (results := await step.run_inline(placement.try_inline, step, size, work)) is not None:

@@ -57,7 +57,7 @@ class FunctionPlan(Plan):
         self.awaits = not fuse or any(operation.awaits for operation in operations)
         self.may_loop = self.awaits or bool(self.callees)
         if not self.awaits:
-            self.region, self.placement = Region(program, session), placement
+            self.region = Region(program, session)
             self._regions.append(self.region)
             return
         parts, order = (partition.around_awaits if fuse else partition.each_node)(program)
@@ -77,7 +77,7 @@ class FunctionPlan(Plan):
 
     def __call__(self, *inputs: Any) -> Coroutine[Any, Any, Sequence[Any]]:
         if self._schedule is None:
-            return self.placement.run(partial(self._regions[0].run, *inputs), inputs)
+            return self._regions[0].run_async(inputs)
         if self.recursive:
             return recurse(self.name, partial(self._schedule.run, inputs))
         return self._schedule.run(inputs)

@@ -71,7 +71,7 @@ class Region:
         self.shortcut: Runner = no_code
         self._last: Runner = no_code
         self._cache = SpecializationCache()
-        self._placement = Placement(program.operations)
+        self.placement = Placement(program.operations)
         self._python: Generated | None = None
         self._fixed_python: Generated | None = None  # set once the region will never be compiled
         self._parts: list[Region] = []
@@ -99,7 +99,7 @@ class Region:
     # Running
 
     async def run_async(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return await self._placement.run(lambda: self.run(*inputs), inputs)
+        return await self.placement.run(lambda: self.run(*inputs), inputs)
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         """Run on a thread that is in the session's floating-point mode."""
